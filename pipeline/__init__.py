@@ -1,0 +1,1 @@
+"""What a schedule runs: the stages, the evaluation, the reports and the gate."""

@@ -1,0 +1,1 @@
+"""What answers: the model contract, the registry, the server and its client."""

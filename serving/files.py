@@ -1,0 +1,79 @@
+"""Stored data: whole or absent, under safe names, and of a known format version."""
+
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from serving.errors import BadInput
+
+FORMAT_VERSION = 1
+STAGING_PREFIX = ".staging-"
+
+
+def check_format(version: object, what: str) -> None:
+    """Refuse stored data that this release cannot read."""
+    if type(version) is not int or version < 1:
+        raise BadInput(f"{what} is damaged: its format_version is {version!r}.")
+    if version > FORMAT_VERSION:
+        raise BadInput(
+            f"{what} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade dqn to open it."
+        )
+
+
+def check_name(name: str, kind: str) -> str:
+    """Refuse a name that is not safe as a folder, in a URL and in `models.config`."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", name):
+        raise BadInput(
+            f"The {kind} {name!r} is not allowed. Use up to 100 ASCII letters, digits, "
+            "'.', '_' and '-', starting with a letter or digit."
+        )
+    return name
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """Yield a free path beside `target`; the file or folder made there then replaces it.
+
+    After an error or a kill, `target` is the old one, the new one or (only when a folder replaces
+    a folder) absent. A kill can leave a hidden `STAGING_PREFIX` entry, which nothing reads.
+    """
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft, replaced = (target.with_name(STAGING_PREFIX + uuid.uuid4().hex) for _ in range(2))
+    try:
+        yield draft
+        for path in [*draft.rglob("*"), draft]:
+            _sync(path)
+        if draft.is_dir() and target.is_dir():
+            target.rename(replaced)
+        draft.replace(target)
+        _sync(target.parent)
+    finally:
+        remove(draft)
+        remove(replaced)
+
+
+def write_whole(target: Path, content: str | bytes) -> None:
+    """Write a file that readers see whole or not at all."""
+    with staged(target) as draft:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""What learns: the games, DQN, the classic methods and the exporter."""

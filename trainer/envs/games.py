@@ -1,0 +1,67 @@
+"""The batched interface that training and evaluation play through."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from serving.contract import Interface
+
+SEED_LIMIT = 2**31
+
+
+class Step(NamedTuple):
+    """What one action did in each game. A game that ended shows its own last observation."""
+
+    observation: np.ndarray
+    reward: np.ndarray  # raw, never clipped
+    terminated: np.ndarray
+    truncated: np.ndarray  # cut off by a time limit, and not terminated
+    life_lost: np.ndarray
+
+    @property
+    def ended(self) -> np.ndarray:
+        return self.terminated | self.truncated
+
+
+class Games(ABC):
+    """Several games of one kind. Nothing restarts by itself: `reset` a game that has ended."""
+
+    def __init__(self, interface: Interface, count: int) -> None:
+        self.interface = interface
+        self.count = count
+
+    @abstractmethod
+    def reset(self, seeds: np.ndarray | None = None, which: np.ndarray | None = None) -> np.ndarray:
+        """Start the games in the boolean mask `which` (default: all); return every observation.
+
+        `seeds` has one value under `SEED_LIMIT` for each game started, and alone decides that
+        game's chance. Without seeds, each goes on with its own generator, which is much cheaper.
+        """
+
+    def send(self, actions: np.ndarray) -> None:
+        """Start a step. Atari's runs in the background until `receive`."""
+        # An action out of range would hang the emulator for ever.
+        if actions.min() < 0 or actions.max() >= len(self.interface.actions):
+            raise ValueError(f"Actions must be in 0..{len(self.interface.actions) - 1}: {actions}")
+        self._send(actions.astype(np.int64, copy=False))
+
+    @abstractmethod
+    def _send(self, actions: np.ndarray) -> None: ...
+
+    @abstractmethod
+    def receive(self) -> Step:
+        """Finish the step that `send` started."""
+
+    def step(self, actions: np.ndarray) -> Step:
+        self.send(actions)
+        return self.receive()
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
