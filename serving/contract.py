@@ -2,10 +2,12 @@
 
 import json
 import re
+from contextlib import suppress
+from decimal import Decimal
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from serving.errors import BadInput, explain, unknown
 from serving.files import FORMAT_VERSION, check_format
@@ -23,6 +25,21 @@ CURVE_FILE = "assets.extra/learning_curve.jsonl"
 FRAME_SIZE, FRAME_STACK, FRAME_SKIP = 84, 4, 4
 
 
+def whole_number(text: object) -> int:
+    """A number as people type it: `1000000`, `1_000_000`, `1,000,000`, `1e6`, `1M` or `200k`."""
+    typed = str(text).strip().lower()
+    digits = re.sub(r"(?<=\d),(?=\d{3}(,|$))", "", typed)
+    with suppress(ArithmeticError):
+        number = Decimal(re.sub("k$", "e3", re.sub("m$", "e6", digits)))
+        if abs(number) < 2**63 and number == int(number):
+            return int(number)
+    raise ValueError(f"{text!r} is not a whole number")
+
+
+# A whole number in settings, however it was typed.
+Count = Annotated[int, BeforeValidator(whole_number)]
+
+
 class Record(BaseModel):
     """Immutable, validated data."""
 
@@ -38,6 +55,24 @@ class Record(BaseModel):
             for key in ours | theirs
             if ours.get(key) != theirs.get(key)
         ]
+
+
+class Stored(Record):
+    """A record that is kept as JSON, and that every later release must open."""
+
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def parse(cls, text: str | bytes, what: str) -> Self:
+        """`what` is the subject of an error's sentence, such as "The manifest of models/pong"."""
+        try:
+            fields = json.loads(text)
+            check_format(fields.get("format_version") if isinstance(fields, dict) else None, what)
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            raise BadInput(f"{what} is damaged: {explain(error)}") from None
+        except ValueError as error:
+            raise BadInput(f"{what} is damaged: {error}") from None
 
 
 def flatten(tables: dict[str, Any]) -> dict[str, Any]:
@@ -80,9 +115,9 @@ class Conditions(Record):
 
     sticky_actions: float = Field(0.25, ge=0, lt=1)
     """The chance, each frame, that the emulator repeats the previous action. Atari only."""
-    noop_max: int = Field(30, ge=0, le=1000)
+    noop_max: Count = Field(30, ge=0, le=1000)
     """A game starts with a random number of idle frames, up to this. Atari only."""
-    max_frames: int = Field(108_000, ge=1, le=10**9)
+    max_frames: Count = Field(108_000, ge=1, le=10**9)
     """A game is cut off after this many frames. Outside Atari, a frame is a step."""
     epsilon: float = Field(0.0, ge=0, le=1)
     """The share of random actions in evaluation."""
@@ -118,10 +153,9 @@ class Training(Record):
     life_loss_ends_return: bool = False
 
 
-class Manifest(Record):
+class Manifest(Stored):
     """Everything about an export but its weights."""
 
-    format_version: int = FORMAT_VERSION
     id: str = Field(pattern=r"^[0-9a-f]{16}$")
     """A hash of the weights, the architecture and the interface."""
     interface: Interface
@@ -131,20 +165,7 @@ class Manifest(Record):
     libraries: dict[str, str]
 
     @classmethod
-    def parse(cls, text: str | bytes, source: str) -> Self:
-        """Read a manifest's JSON. `source` names it in errors."""
-        what = f"The manifest of {source}"
-        try:
-            fields = json.loads(text)
-            check_format(fields.get("format_version") if isinstance(fields, dict) else None, what)
-            return cls.model_validate(fields)
-        except ValidationError as error:
-            raise BadInput(f"{what} is damaged: {explain(error)}") from None
-        except ValueError as error:
-            raise BadInput(f"{what} is damaged: {error}") from None
-
-    @classmethod
     def read(cls, model_dir: Path) -> Self:
         if not (model_dir / MANIFEST_FILE).is_file():
             raise BadInput(f"{model_dir} is not an exported model: it has no {MANIFEST_FILE}.")
-        return cls.parse((model_dir / MANIFEST_FILE).read_bytes(), str(model_dir))
+        return cls.parse((model_dir / MANIFEST_FILE).read_bytes(), f"The manifest of {model_dir}")

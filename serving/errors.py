@@ -18,8 +18,11 @@ class BadInput(DqnError):
     exit_status = 2
 
 
-class Stopped(DqnError):
-    """A signal ended the work early, and what was done is saved."""
+class Stopped(BaseException):
+    """A signal ended the work early, and what was done is saved.
+
+    Like Ctrl-C, it passes through every `except Exception`.
+    """
 
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)

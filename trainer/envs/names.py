@@ -13,7 +13,9 @@ _MULTIPLAYER = {"combat", "joust", "maze_craze", "warlords"}
 def canonical_name(env: str) -> str:
     """`pong` for `Pong`, `ALE/Pong-v5` or `PongNoFrameskip-v4`; else a registered Gymnasium id."""
     env = env.strip()
-    letters = _letters(re.sub(r"(?i)^(ale_py:)?(ALE/)?|(NoFrameskip|Deterministic)?(-v\d+)?$", "", env))
+    letters = _letters(
+        re.sub(r"(?i)^(ale_py:)?(ALE/)?|(NoFrameskip|Deterministic)?(-v\d+)?$", "", env)
+    )
     if letters in _atari_games() and ":" not in env.removeprefix("ale_py:"):
         game = _atari_games()[letters]
         # Blackjack is both a ROM and one of Gymnasium's own games.

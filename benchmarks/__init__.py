@@ -1,0 +1,1 @@
+"""Speed beside the peers, measured side by side. `python -m benchmarks` runs them all."""

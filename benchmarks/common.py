@@ -1,0 +1,59 @@
+"""What every benchmark shares. Each has a function `measure(quick: bool) -> list[Figure]`."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parent.parent
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One measurement. With a peer, `limit` bounds ours / peer; without one, ours itself."""
+
+    name: str
+    ours: float
+    unit: str
+    peer: float | None = None
+    peer_name: str = ""
+    limit: float | None = None
+    higher_is_better: bool = True
+
+    @property
+    def judged(self) -> float:
+        return self.ours if self.peer is None else self.ours / self.peer
+
+    @property
+    def met(self) -> bool:
+        if self.limit is None:
+            return True
+        return self.judged >= self.limit if self.higher_is_better else self.judged <= self.limit
+
+
+def peer_python(name: str) -> Path:
+    """The interpreter of a peer's own environment, installed from `peers/NAME.txt` on first use."""
+    folder = ROOT / f".venv-{name}"
+    if not (folder / "installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        requirements = ROOT / "benchmarks" / "peers" / f"{name}.txt"
+        subprocess.run([folder / "bin/pip", "install", "-q", "-r", requirements], check=True)
+        (folder / "installed").touch()
+    return folder / "bin/python"
+
+
+def run_json(*command: object, **options: Any) -> Any:
+    """Run a program, and parse the last line that it prints."""
+    done = subprocess.run(
+        [str(part) for part in command], capture_output=True, text=True, **options
+    )
+    if done.returncode:
+        raise RuntimeError(f"{command} failed:\n{done.stderr}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def dqn(*arguments: object, **options: Any) -> Any:
+    """Run one of our commands as a user would, and return its JSON result."""
+    return run_json(sys.executable, "-m", "pipeline", *arguments, "--json", **options)

@@ -1,0 +1,105 @@
+"""A run's folder: its files, its lock and what became of it. Loads no TensorFlow."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock, Timeout
+from pydantic import AwareDatetime
+
+from serving.contract import Stored
+from serving.errors import DqnError, unknown
+from serving.files import check_name, write_whole
+
+# A run that is "running" and not locked was killed.
+Outcome = Literal["running", "stopped", "failed", "trained", "succeeded", "refused"]
+FINISHED: tuple[Outcome, ...] = ("trained", "succeeded", "refused")
+
+
+def home_dir(home: Path | str | None = None) -> Path:
+    """Where runs and the registry are kept: `home`, else `$DQN_HOME`, else `./artifacts`."""
+    return Path(home or os.environ.get("DQN_HOME") or "artifacts").expanduser().absolute()
+
+
+class RunState(Stored):
+    env: str
+    recipe: str
+    """A hash of the settings that decide what is learnt. Runs that share it can add up."""
+    continued_from: str | None = None
+    first_step: int = 0
+    """The steps inherited from the run that this one continues."""
+    steps: int = 0
+    """The steps in the newest checkpoint, inherited ones included."""
+    target_steps: int
+    outcome: Outcome = "running"
+    """`trained` ends `dqn train`. `succeeded`, or `refused` by the gate, ends `dqn run`."""
+    detail: str = ""
+    updated: AwareDatetime
+
+
+class Run:
+    """HOME/runs/RUN_ID, which need not exist yet."""
+
+    def __init__(self, home: Path, run_id: str) -> None:
+        self.id = check_name(run_id, "run id")
+        self.dir = home / "runs" / run_id
+        self.config = self.dir / "config.toml"
+        self.metrics = self.dir / "metrics.jsonl"
+        self.tensorboard = self.dir / "tensorboard"
+        self.checkpoints = self.dir / "checkpoints"
+        self.replay = self.checkpoints / "replay"
+        self.model = self.dir / "model"
+        self.evaluation = self.dir / "evaluation"
+        self.report = self.dir / "report.html"
+        self._state = self.dir / "run.json"
+        self._lock = FileLock(self.dir / ".lock", blocking=False)
+
+    @classmethod
+    def all(cls, home: Path) -> list["Run"]:
+        return [cls(home, path.parent.name) for path in sorted(home.glob("runs/[!.]*/run.json"))]
+
+    @classmethod
+    def find(cls, home: Path, run_id: str) -> "Run":
+        run = cls(home, run_id)
+        if not run.exists():
+            raise unknown(f"run in {home}:", run_id, [other.id for other in cls.all(home)])
+        return run
+
+    def exists(self) -> bool:
+        return self._state.exists()
+
+    def state(self) -> RunState:
+        return RunState.parse(self._state.read_bytes(), f"The run {self.id}")
+
+    def record(self, **changes: Any) -> RunState:
+        """Change the state. Only the holder of the lock may."""
+        fields = self.state().model_dump() if self.exists() else {}
+        state = RunState(**fields | changes | {"updated": datetime.now(UTC)})
+        write_whole(self._state, state.model_dump_json(indent=2))
+        return state
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only process that works on this run. May be nested. A kill frees the lock."""
+        self.dir.mkdir(parents=True, exist_ok=True)
+        try:
+            # The lock's timeout lets a passing `in_progress` finish.
+            self._lock.acquire(timeout=0.5, blocking=True)
+        except Timeout:
+            raise DqnError(
+                f"The run {self.id} is in progress in another process. Nothing was changed."
+            ) from None
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def in_progress(self) -> bool:
+        try:
+            with self._lock:
+                return False
+        except Timeout:
+            return True
