@@ -33,7 +33,7 @@ lock: | $(UV)
 .venv/installed: requirements.lock pyproject.toml | $(UV)
 	@echo "Installing into .venv ..."
 	@$(UV) venv --quiet --allow-existing --python 3.11 .venv
-	@$(UV) pip install --quiet --python .venv --requirement requirements.lock --editable .
+	@$(UV) pip install --quiet --compile-bytecode --python .venv --requirement requirements.lock --editable .
 	@touch $@
 
 # Debian's Python comes with either pip or venv, so both are tried.

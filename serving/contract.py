@@ -36,8 +36,9 @@ def whole_number(text: object) -> int:
     raise ValueError(f"{text!r} is not a whole number")
 
 
-# A whole number in settings, however it was typed.
+# Numbers in settings, however they were typed. As text, `true` is no number.
 Count = Annotated[int, BeforeValidator(whole_number)]
+Real = Annotated[float, BeforeValidator(str)]
 
 
 class Record(BaseModel):
@@ -113,13 +114,13 @@ def game_slug(env: str) -> str:
 class Conditions(Record):
     """How games are played. Scores under different conditions cannot be compared."""
 
-    sticky_actions: float = Field(0.25, ge=0, lt=1)
+    sticky_actions: Real = Field(0.25, ge=0, lt=1)
     """The chance, each frame, that the emulator repeats the previous action. Atari only."""
     noop_max: Count = Field(30, ge=0, le=1000)
     """A game starts with a random number of idle frames, up to this. Atari only."""
     max_frames: Count = Field(108_000, ge=1, le=10**9)
     """A game is cut off after this many frames. Outside Atari, a frame is a step."""
-    epsilon: float = Field(0.0, ge=0, le=1)
+    epsilon: Real = Field(0.0, ge=0, le=1)
     """The share of random actions in evaluation."""
 
     def on(self, interface: Interface) -> Self:

@@ -1,0 +1,112 @@
+"""The networks and the optimiser, as compiled functions on NumPy arrays."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from trainer.dqn.agent import Agent
+from trainer.dqn.backend import tf
+from trainer.dqn.networks import QNetwork
+from trainer.dqn.replay import Transitions
+from trainer.dqn.settings import Settings
+from trainer.dqn.states import StateLayout
+
+
+class Learner:
+    def __init__(self, layout: StateLayout, settings: Settings, seed: int) -> None:
+        self.online, self.target, self.average = (
+            QNetwork(layout, settings.network, seed) for _ in range(3)
+        )
+        self.agent = Agent(self.online, self.target, settings)
+        self._layout = layout
+        self._settings = settings
+
+        def batch(shape: tuple[int, ...], dtype: Any) -> tf.TensorSpec:
+            return tf.TensorSpec((settings.learning.batch_size, *shape), dtype)
+
+        states, numbers = batch(layout.shape, layout.dtype), batch((), tf.float32)
+        observations = tf.TensorSpec((None, *layout.interface.observation_shape), layout.dtype)
+        self._to_states = _compile(self.online.to_states, observations)
+        self._q_values = _compile(
+            self.online.q_values, tf.TensorSpec((None, *layout.shape), layout.dtype)
+        )
+        self._update = _compile(
+            self._train, states, batch((), tf.int32), numbers, numbers, states, numbers
+        )
+        self.copy_to_target = _compile(lambda: self._copy(self.target))
+        self._copy_to_average = _compile(lambda: self._copy(self.average))
+        self._blend = _compile(self._blend_into_average, tf.TensorSpec((), tf.float32))
+
+    def to_states(self, observations: np.ndarray) -> np.ndarray:
+        if observations.shape[1:] == self._layout.shape:
+            return observations
+        return _in_pairs(self._to_states, observations)
+
+    def q_values(self, states: np.ndarray) -> np.ndarray:
+        return _in_pairs(self._q_values, states)
+
+    def update(self, transitions: Transitions, weights: np.ndarray) -> tuple[float, np.ndarray]:
+        """One gradient step. Returns the loss, and each transition's priority."""
+        try:
+            loss, priorities = self._update(*transitions, weights)
+        except tf.errors.InvalidArgumentError as error:
+            if "Loss is inf or nan" in error.message:
+                raise FloatingPointError("the loss is not finite") from None
+            raise
+        return float(loss), priorities.numpy()
+
+    def calibrate(self, states: np.ndarray) -> None:
+        if self._settings.network.normalise:
+            for network in (self.online, self.target, self.average):
+                network.calibrate(states)
+
+    def blend_into_average(self, share: float) -> None:
+        self._blend(np.float32(share))
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        if not self._settings.learning.average_steps:
+            self._copy_to_average()
+        state = {name: variable.numpy() for name, variable in self._variables().items()}
+        if not all(np.isfinite(values).all() for values in state.values()):
+            raise FloatingPointError("the weights are not finite")
+        return state
+
+    def set_state(self, state: Mapping[str, np.ndarray]) -> None:
+        for name, variable in self._variables().items():
+            variable.assign(state[name])
+
+    def _variables(self) -> dict[str, tf.Variable]:
+        optimizer = self.agent.optimizer
+        groups = {name: getattr(self, name).parameters for name in ("online", "target", "average")}
+        for slot in optimizer.get_slot_names():
+            groups[f"optimizer.{slot}"] = [
+                optimizer.get_slot(weight, slot) for weight in groups["online"] if weight.trainable
+            ]
+        groups["optimizer.iterations"] = [optimizer.iterations]
+        return {
+            f"{name}.{index}": variable
+            for name, variables in groups.items()
+            for index, variable in enumerate(variables)
+        }
+
+    def _train(self, *batch: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return tuple(self.agent.train(Transitions(*batch[:-1]), weights=batch[-1]))
+
+    def _copy(self, network: QNetwork) -> None:
+        for copy, weight in zip(network.parameters, self.online.parameters, strict=True):
+            copy.assign(weight)
+
+    def _blend_into_average(self, share: tf.Tensor) -> None:
+        for mean, weight in zip(self.average.parameters, self.online.parameters, strict=True):
+            mean.assign_add(share * (weight - mean))
+
+
+def _compile(function: Callable[..., Any], *signature: tf.TensorSpec) -> Callable[..., Any]:
+    concrete = tf.function(function, autograph=False).get_concrete_function(*signature)
+    return lambda *arrays: concrete(*map(tf.constant, arrays))
+
+
+def _in_pairs(function: Callable[..., tf.Tensor], rows: np.ndarray) -> np.ndarray:
+    # oneDNN can be far slower for one row than for two.
+    return function(rows if len(rows) > 1 else rows.repeat(2, axis=0)).numpy()[: len(rows)]

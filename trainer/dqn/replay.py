@@ -1,0 +1,238 @@
+"""Experience replay that stores each frame once, and folds n steps when it samples.
+
+Every state that an emulator shows gets the next serial number, and the slot `serial % size` of a
+ring. A slot holds the state's newest frame, the serial of the state before it in its game, and
+the action, reward and ending that led to it. It never changes until it is overwritten, so a
+checkpoint writes each slot once.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from serving.contract import FRAME_STACK
+from trainer.dqn.capacity import ring_size
+from trainer.dqn.settings import Settings
+from trainer.dqn.states import StateLayout
+from trainer.dqn.sum_tree import SumTree
+from trainer.envs import Step
+
+NONE = -1
+TERMINATED, LIFE_LOST = 1, 2
+MIN_PRIORITY = 1e-6  # so that a transition learnt perfectly can still be drawn
+
+
+class Transitions(NamedTuple):
+    s_tm1: np.ndarray
+    a_tm1: np.ndarray
+    r_t: np.ndarray  # the discounted sum of up to n rewards
+    discount_t: np.ndarray  # what is left for the value of s_t: 0 after a real ending
+    s_t: np.ndarray
+
+
+class Replay:
+    def __init__(self, layout: StateLayout, settings: Settings) -> None:
+        self._layout, self._learning, self._options = layout, settings.learning, settings.replay
+        self._history = FRAME_STACK - 1 if layout.stacked else 0
+        self.size = size = ring_size(settings)
+        self.first = self.count = 0  # the ring holds the serials from `first` up to `count`
+        self._slots = {
+            "frame": np.zeros((size, *layout.frame_shape), layout.dtype),
+            "previous": np.zeros(size, np.int64),
+            "action": np.zeros(size, np.int32),
+            "reward": np.zeros(size, np.float32),
+            "ending": np.zeros(size, np.uint8),
+        }
+        self._next = np.zeros(size, np.int64)
+        self._current = np.full(settings.emulators, NONE)
+        # A slot has weight while the transition that starts from it can be sampled.
+        self._tree = SumTree(size)
+        self._max_weight = 1.0
+
+    @property
+    def ready(self) -> bool:
+        return self._tree.total > 0
+
+    def begin(self, emulators: np.ndarray, states: np.ndarray) -> None:
+        """These emulators start new games, in these states."""
+        self._append(emulators, states, previous=NONE, action=0, reward=0, ending=0)
+
+    def add(self, actions: np.ndarray, step: Step) -> None:
+        """One step of each of the first `len(actions)` emulators. Its observations are states."""
+        emulators = np.arange(len(actions))
+        before = self._current[emulators]
+        serials = self._append(
+            emulators,
+            step.observation,
+            previous=before,
+            action=actions,
+            reward=step.reward,
+            ending=TERMINATED * step.terminated + LIFE_LOST * step.life_lost,
+        )
+        self._next[before % self.size] = serials
+        # A transition is whole n steps after it starts, or when its game ends.
+        earlier = _walk(self._slots["previous"], before, self._learning.n_step)
+        earlier[~step.ended, :-1] = NONE
+        self._tree.set(earlier[earlier != NONE] % self.size, self._max_weight)
+
+    def sample(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The slots of `count` transitions, and the weight of each in the loss."""
+        if not self._options.enabled:
+            slots = np.arange(self.first, self.count) % self.size
+            newest = slots[self._tree.weights[slots] > 0][-count:]
+            return np.resize(newest, count), np.ones(count, np.float32)
+        slots = self._tree.find((np.arange(count) + rng.random(count)) / count)
+        weights = self._tree.weights[slots]
+        return slots, ((weights.min() / weights) ** self._options.importance_exponent).astype("f4")
+
+    def transitions(self, slots: np.ndarray) -> Transitions:
+        learning = self._learning
+        r_t, discount_t, last = _fold(
+            slots,
+            self._next,
+            self._slots["reward"],
+            self._slots["ending"],
+            TERMINATED | LIFE_LOST * learning.life_loss_ends_return,
+            learning.n_step,
+            learning.discount,
+            learning.clip_rewards,
+        )
+        a_tm1 = self._slots["action"][self._next[slots] % self.size]
+        return Transitions(self.states(slots), a_tm1, r_t, discount_t, self.states(last))
+
+    def states(self, slots: np.ndarray) -> np.ndarray:
+        frames = self._slots["frame"]
+        if not self._layout.stacked:
+            return frames[slots]
+        newest_first = _walk(self._slots["previous"], slots, FRAME_STACK)
+        words = _stack(frames.reshape(self.size, -1), newest_first)
+        return words.view(np.uint8).reshape(len(slots), *self._layout.shape)
+
+    def prioritise(self, slots: np.ndarray, priorities: np.ndarray) -> None:
+        if self._options.priority_exponent:
+            weights = (priorities + MIN_PRIORITY) ** self._options.priority_exponent
+            self._tree.set(slots, weights)
+            self._max_weight = max(self._max_weight, float(weights.max()))
+
+    def chunk(self, start: int, stop: int) -> dict[str, np.ndarray]:
+        """The slots of the serials from `start` up to `stop`."""
+        slots = np.arange(start, stop) % self.size
+        return {name: column[slots] for name, column in self._slots.items()}
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        """All that is not in the chunks."""
+        return {
+            "replay.weights": self._tree.weights[np.arange(self.first, self.count) % self.size],
+            "replay.max_weight": np.array(self._max_weight),
+            "replay.count": np.array(self.count),
+        }
+
+    def set_state(
+        self,
+        state: Mapping[str, np.ndarray],
+        chunks: Iterable[tuple[int, Mapping[str, np.ndarray]]],
+    ) -> None:
+        """Fill a new replay, of any size, from `(start, chunk)` pairs, oldest first.
+
+        Games that were in progress end as if cut off.
+        """
+        weights = state["replay.weights"][-self.size :]
+        self.count = int(state["replay.count"])
+        self.first = self.count - len(weights)
+        for start, chunk in chunks:
+            skipped = max(self.first - start, 0)
+            slots = np.arange(start + skipped, start + len(chunk["action"])) % self.size
+            for name, column in self._slots.items():
+                column[slots] = chunk[name][skipped:]
+
+        serials = np.arange(self.first, self.count)
+        slots = serials % self.size
+        previous = self._slots["previous"][slots]
+        linked = previous >= self.first
+        self._next[slots] = NONE
+        self._next[previous[linked] % self.size] = serials[linked]
+        if self._options.priority_exponent:
+            self._max_weight = float(state["replay.max_weight"])
+            weights = np.where(weights > 0, weights, self._max_weight)
+        else:
+            weights = np.ones(len(slots))
+        self._tree.set(slots, weights * (self._next[slots] != NONE))
+        self._retire(serials[~linked & (previous != NONE)], self._history)
+
+    def _append(self, emulators: np.ndarray, states: np.ndarray, **columns: object) -> np.ndarray:
+        serials = self.count + np.arange(len(emulators))
+        self.count += len(serials)
+        # The slots overwritten take with them the stacks that show their frames.
+        first = max(self.first, self.count - self.size)
+        self._retire(np.arange(self.first, first), 1 + self._history)
+        self.first = first
+
+        slots = serials % self.size
+        columns["frame"] = states[..., -1] if self._layout.stacked else states
+        for name, values in columns.items():
+            self._slots[name][slots] = values
+        self._next[slots] = NONE
+        self._current[emulators] = serials
+        return serials
+
+    def _retire(self, serials: np.ndarray, length: int) -> None:
+        """Stop sampling `length` states of each game, from these onwards."""
+        retired = _walk(self._next, serials, length)
+        self._tree.set(retired[retired != NONE] % self.size, 0.0)
+
+
+@njit(cache=True)
+def _walk(links: np.ndarray, serials: np.ndarray, length: int) -> np.ndarray:
+    """For each serial, itself and those that `links` leads to, with NONE past its game's edge."""
+    paths = np.empty((len(serials), length), np.int64)
+    for row in range(len(serials)):
+        serial = serials[row]
+        for column in range(length):
+            paths[row, column] = serial
+            if serial != NONE:
+                serial = links[serial % len(links)]
+    return paths
+
+
+@njit(cache=True)
+def _fold(
+    slots: np.ndarray,
+    following: np.ndarray,
+    rewards: np.ndarray,
+    endings: np.ndarray,
+    ends_return: int,
+    n_step: int,
+    discount: float,
+    clip: bool,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    r_t = np.empty(len(slots), np.float32)
+    discount_t = np.empty(len(slots), np.float32)
+    last = np.empty(len(slots), np.int64)
+    for row in range(len(slots)):
+        slot, total, left = slots[row], 0.0, 1.0
+        for _ in range(n_step):
+            if following[slot] == NONE or left == 0:
+                break
+            slot = following[slot] % len(following)
+            total += left * (np.sign(rewards[slot]) if clip else rewards[slot])
+            left *= 0.0 if endings[slot] & ends_return else discount
+        r_t[row], discount_t[row], last[row] = total, left, slot
+    return r_t, discount_t, last
+
+
+@njit(cache=True)
+def _stack(frames: np.ndarray, newest_first: np.ndarray) -> np.ndarray:
+    """Each pixel's four frames as one little-endian word, which vectorises where bytes do not."""
+    words = np.empty((len(newest_first), frames.shape[1]), np.uint32)
+    for row in range(len(words)):
+        stack = words[row]
+        for pixel in range(len(stack)):
+            stack[pixel] = 0
+        for age in range(FRAME_STACK):
+            if newest_first[row, age] != NONE:
+                frame, shift = frames[newest_first[row, age] % len(frames)], 24 - 8 * age
+                for pixel in range(len(stack)):
+                    stack[pixel] |= np.uint32(frame[pixel]) << shift
+    return words
