@@ -3,41 +3,113 @@
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from serving import contract, protos
 from serving.backend import tf
 from serving.contract import ACTION, OBSERVATION, Q_VALUES, SIGNATURE, Manifest
 from serving.errors import BadInput
+from serving.observations import as_batch
+from serving.resources import cores
+
+# isort: split
+# TensorFlow's own modules come after `backend` has set it up.
+from tensorflow.core.protobuf import config_pb2
+from tensorflow.python.util import _pywrap_util_port
 
 
 class Policy:
-    """An exported model, in the C++ session that TF Serving would run it in."""
+    """An exported model, in the C++ session that TF Serving would run it in.
 
-    def __init__(self, model_dir: Path | str, threads: int = 0) -> None:
-        """`threads` is how many cores one call may use; 0 means all."""
-        model_dir = Path(model_dir)
-        self.manifest = Manifest.read(model_dir)
+    A model that does not load, does not match its manifest or gives answers that are not finite
+    is refused. Several threads may call one policy.
+    """
+
+    def __init__(self, model_dir: Path | str, threads: int = 0, *, repeatable: bool = True) -> None:
+        """`threads` is how many cores one call may use; 0 means all.
+
+        `repeatable` gives a lone row the very Q-values that it has in a batch, at the cost of two.
+        """
+        self.dir = Path(model_dir)
+        self.manifest = Manifest.read(self.dir)
+        # One row rounds differently from two or more, and under oneDNN can be far slower.
+        self._pad = repeatable or _pywrap_util_port.IsMklEnabled()
         config = tf.compat.v1.ConfigProto(
-            intra_op_parallelism_threads=threads, inter_op_parallelism_threads=-1
+            intra_op_parallelism_threads=threads or cores(),
+            inter_op_parallelism_threads=-1,  # the caller's thread runs the graph
         )
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         try:
-            graph = tf.compat.v1.saved_model.loader.load(self._session, ["serve"], str(model_dir))
-        except Exception as error:
-            raise BadInput(f"The model in {model_dir} is damaged: {error}") from error
-        signature = graph.signature_def[SIGNATURE]
-        self._run = self._session.make_callable(
-            [signature.outputs[name].name for name in (ACTION, Q_VALUES)],
-            [signature.inputs[OBSERVATION].name],
-        )
+            self._load()
+        except Exception as error:  # damage can surface as any error of the loader
+            self.close()
+            raise self._damaged(error) from error
 
-    def __call__(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The greedy actions `[N]` and the Q-values `[N, actions]`."""
-        count = len(observations)
-        # oneDNN can be far slower for one row than for two, and rounds differently.
-        if count == 1:
-            observations = np.concatenate([observations, observations])
-        actions, q_values = self._run(observations)
+    def __call__(self, observations: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """The greedy actions `[N]` and Q-values `[N, actions]`. One observation counts as N = 1."""
+        return self.run(as_batch(observations, self.manifest.interface))
+
+    def run(self, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The same, for a batch that is known to have the model's shape and dtype."""
+        count = len(batch)
+        if count == 0:
+            width = len(self.manifest.interface.actions)
+            return np.zeros(0, np.int64), np.zeros((0, width), np.float32)
+        if count == 1 and self._pad:
+            batch = np.concatenate([batch, batch])
+        actions, q_values = self._run(batch)
         return actions[:count], q_values[:count]
+
+    def warm_up(self) -> None:
+        """Replay the warm-up requests. As in TF Serving, damaged ones condemn the model."""
+        path = self.dir / contract.WARMUP_FILE
+        try:
+            for record in tf.compat.v1.io.tf_record_iterator(str(path)) if path.exists() else ():
+                log = protos.prediction_log_pb2.PredictionLog.FromString(record)
+                request = log.predict_log.request
+                if OBSERVATION in request.inputs:
+                    self(protos.to_array(request.inputs[OBSERVATION]))
+        except Exception as error:
+            raise self._damaged(error, "its warm-up requests fail: ") from error
 
     def close(self) -> None:
         self._session.close()
+
+    def _load(self) -> None:
+        graph = tf.compat.v1.saved_model.loader.load(self._session, ["serve"], str(self.dir))
+        self.signatures = dict(graph.signature_def)
+        if missing := {SIGNATURE, contract.MANIFEST_SIGNATURE} - self.signatures.keys():
+            raise ValueError(f"it has no signature {min(missing)!r}")
+        answer, describe = (self.signatures[n] for n in (SIGNATURE, contract.MANIFEST_SIGNATURE))
+
+        (self.manifest_json,) = self._session.run(
+            describe.outputs[contract.MANIFEST_OUTPUT].name,
+            {describe.inputs[contract.MANIFEST_INPUT].name: [b""]},
+        )
+        inner = Manifest.parse(self.manifest_json, "the manifest in its graph")
+        interface = self.manifest.interface
+        if (inner.id, inner.interface) != (self.manifest.id, interface):
+            raise ValueError(f"its {contract.MANIFEST_FILE} belongs to another model")
+
+        # The public `make_callable` goes through `Session.run`, which costs half a small batch.
+        options = config_pb2.CallableOptions(
+            feed=[answer.inputs[OBSERVATION].name],
+            fetch=[answer.outputs[name].name for name in (ACTION, Q_VALUES)],
+        )
+        self._run = self._session._make_callable_from_options(options)
+
+        probe = np.zeros((2, *interface.observation_shape), interface.observation_dtype)
+        probe[1] = 255 if probe.dtype == np.uint8 else 0
+        _, q_values = self.run(probe)
+        if q_values.shape != (2, len(interface.actions)):
+            raise ValueError(f"it gives {q_values.shape[1:]} Q-values for {interface.actions}")
+        if not np.isfinite(q_values).all():
+            raise ValueError("its Q-values are not finite")
+
+    def _damaged(self, error: Exception, context: str = "") -> BadInput:
+        cause = getattr(error, "message", None) or str(error) or type(error).__name__
+        # TensorFlow wraps a failed operation's message in a stack trace; "Detected at node ..."
+        # opens it, and the cause follows the line that names the node.
+        cause = cause.rpartition("\nNode: ")[2].partition("\n")[2] if "\nNode: " in cause else cause
+        line = cause.strip().partition("\n")[0][:300].rstrip(".")
+        return BadInput(f"The model in {self.dir} is damaged: {context}{line}.")

@@ -1,0 +1,40 @@
+"""`dqn play`"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pipeline.cli import output, remote
+from pipeline.cli.options import Home, Json, count_option
+from serving.address import DEFAULT_SERVER
+
+
+def command(
+    model: remote.Model = None,
+    server: remote.Server = DEFAULT_SERVER,
+    seed: Annotated[int, count_option("Decides the game's chance.")] = 0,
+    video: Annotated[Path | None, typer.Option(help="Record the game in this MP4 file.")] = None,
+    timeout: remote.Timeout = 30,
+    tls: remote.UseTls = False,
+    ca_file: remote.CaFile = None,
+    home: Home = None,
+    as_json: Json = False,
+) -> None:
+    """Play a whole game, with every action from a server."""
+    from pipeline.play import play
+
+    # A game's length is unknown, so a bar towards the frame cap would mislead.
+    with output.err.status("Playing") as status:
+        played = play(
+            model,
+            server,
+            seed=seed,
+            video=video,
+            tls=ca_file or tls,
+            timeout=timeout,
+            progress=lambda steps, _, score: status.update(f"Playing: {steps:,} steps, {score}"),
+        )
+    saved = [f"Video: {played.video}"] if played.video else []
+    output.show(asdict(played), as_json, str(played), *saved)

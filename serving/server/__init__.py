@@ -1,0 +1,129 @@
+"""The embedded gRPC server: TF Serving's protocol and `models.config`, without its binary.
+
+transport (calls) -> services (protocol) -> batcher (workers) -> a policy from the catalog
+"""
+
+import logging
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from serving import address, model_config
+from serving.contract import Manifest
+from serving.errors import BadInput, DqnError
+from serving.files import check_name
+from serving.resources import cores
+from serving.server.batcher import MAX_QUEUED_REQUESTS, Batcher
+from serving.server.catalog import Catalog
+from serving.server.services import MAX_REQUEST_BYTES, Services
+from serving.server.transport import Transport
+
+log = logging.getLogger("dqn")
+
+
+class Server:
+    """Serves a model's folder, or all that a `models.config` pins, inside a `with` block."""
+
+    address: str
+    """HOST:PORT, once started."""
+
+    def __init__(
+        self,
+        source: Path | str,
+        *,
+        name: str | None = None,
+        host: str = address.HOST,
+        port: int = address.PORT,
+        tls: tuple[Path | str, Path | str] | None = None,
+        workers: int | None = None,
+        max_queued: int = MAX_QUEUED_REQUESTS,
+        poll_seconds: float = 1,
+        grace_seconds: float = 20,
+    ) -> None:
+        """`name` is for a model's folder, and defaults to its game's. Port 0 picks a free one.
+
+        `tls` is the PEM files of a certificate and its key. `workers` batches run at once, one a
+        core by default. The config is read every `poll_seconds`, and need not exist yet. At the
+        end, requests in progress get `grace_seconds` to finish.
+        """
+        self._source = Path(source).absolute()
+        self._name = None
+        if not self._source.is_file() and self._source.name != model_config.FILE_NAME:
+            interface = Manifest.read(Path(source)).interface
+            self._name = check_name(name or interface.default_name, "model name")
+        elif name:
+            raise BadInput(f"A name is for one model's folder. {source} names its own models.")
+        self._workers = cores() if workers is None else workers
+        if not 1 <= self._workers <= 1024 or max_queued < 1 or poll_seconds <= 0:
+            raise BadInput("workers must be in 1..1024, and max_queued and poll_seconds above 0.")
+        self._host, self._port, self._tls = host, port, tls
+        self._max_queued = max_queued
+        self._poll_seconds, self._grace_seconds = poll_seconds, grace_seconds
+        self._catalog = Catalog()
+        self._running = ExitStack()
+
+    @property
+    def versions(self) -> dict[str, int]:
+        """What answers now."""
+        return {name: loaded.version for name, loaded in self._catalog.loaded.items()}
+
+    def start(self) -> Self:
+        """Return when the models are loaded and warm."""
+        with ExitStack() as running:
+            batcher = Batcher(self._workers, self._max_queued)
+            running.callback(batcher.close)
+            transport = Transport(self._host, self._port, MAX_REQUEST_BYTES, self._tls)
+            running.callback(transport.stop, self._grace_seconds)
+            self.address = address.join(transport.host, transport.port)
+            if self._name:
+                self._catalog.load(self._name, _version_of(self._source), self._source)
+            else:
+                self._load_config()
+                stopping = threading.Event()
+                watcher = threading.Thread(
+                    target=self._watch, args=[stopping], name="dqn-config", daemon=True
+                )
+                watcher.start()
+                running.callback(watcher.join)
+                running.callback(stopping.set)
+            transport.start(Services(self._catalog, batcher).handlers())
+            self._running = running.pop_all()
+        return self
+
+    def stop(self) -> None:
+        """Take no new requests, answer those in progress, and free the port and the models."""
+        self._running.close()
+        self._catalog = Catalog()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *error: object) -> None:
+        self.stop()
+
+    def _load_config(self) -> None:
+        # A server that starts empty would otherwise load it later, while callers wait.
+        import serving.policy  # noqa: F401
+
+        if self._source.exists():
+            self._catalog.follow(self._source)
+        if self._catalog.statuses and not self._catalog.loaded:
+            raise DqnError(f"No model that {self._source} pins could be loaded.")
+
+    def _watch(self, stopping: threading.Event) -> None:
+        complaint = ""
+        while not stopping.wait(self._poll_seconds):
+            try:
+                if self._catalog.loaded or self._source.exists():
+                    self._catalog.follow(self._source)
+                complaint = ""
+            except Exception as error:  # whatever it is, the next reading may be better
+                if complaint != str(error):
+                    log.warning("%s What is loaded goes on serving.", error)
+                complaint = str(error)
+
+
+def _version_of(model_dir: Path) -> int:
+    """A version's folder keeps its number; any other model is version 1."""
+    return int(model_dir.name) if model_dir.name.isdecimal() and len(model_dir.name) < 19 else 1

@@ -1,0 +1,186 @@
+"""TF Serving's methods with its status codes, and gRPC's health service."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from grpc import StatusCode
+from grpc_health.v1 import health_pb2
+
+from serving import contract, protos
+from serving.contract import ACTION, OBSERVATION, Q_VALUES, Interface
+from serving.errors import BadInput
+from serving.observations import as_batch, mismatch
+from serving.protos import get_model_metadata_pb2, get_model_status_pb2, predict_pb2, types_pb2
+from serving.server.batcher import Batcher, Job
+from serving.server.catalog import Catalog, Loaded
+from serving.server.transport import Call, Handler, Refusal
+
+MAX_ROWS, MAX_REQUEST_BYTES = 4096, 128 * 2**20
+
+PREDICTION = "tensorflow.serving.PredictionService"
+MODELS = "tensorflow.serving.ModelService"
+HEALTH = "grpc.health.v1.Health"
+
+
+class Services:
+    def __init__(self, catalog: Catalog, batcher: Batcher) -> None:
+        self._catalog, self._batcher = catalog, batcher
+
+    def handlers(self) -> dict[bytes, Handler]:
+        methods = {
+            f"/{PREDICTION}/Predict": (predict_pb2.PredictRequest, self._predict),
+            f"/{PREDICTION}/GetModelMetadata": (
+                get_model_metadata_pb2.GetModelMetadataRequest,
+                self._metadata,
+            ),
+            f"/{MODELS}/GetModelStatus": (get_model_status_pb2.GetModelStatusRequest, self._status),
+            f"/{HEALTH}/Check": (health_pb2.HealthCheckRequest, self._check_health),
+            f"/{HEALTH}/List": (health_pb2.HealthListRequest, self._list_health),
+        }
+        return {path.encode(): _parsing(*method) for path, method in methods.items()}
+
+    def _predict(self, request: Any, call: Call) -> None:
+        spec = request.model_spec
+        version, policy = self._find(spec)
+        response = predict_pb2.PredictResponse()
+        response.model_spec.name, response.model_spec.version.value = spec.name, version
+        response.model_spec.signature_name = signature = spec.signature_name or contract.SIGNATURE
+
+        if signature == contract.SIGNATURE:
+            outputs = _wanted_outputs(request, ACTION, Q_VALUES)
+            rows = _observations(_only_input(request, OBSERVATION), policy.manifest.interface)
+
+            def encode(*answers: Any) -> bytes:
+                for name, array in zip((ACTION, Q_VALUES), answers, strict=True):
+                    if name in outputs:
+                        protos.fill(response.outputs[name], array, listed=True)
+                return response.SerializeToString()
+
+            self._batcher.submit(policy, Job(rows, call, encode))
+        elif signature == contract.MANIFEST_SIGNATURE:
+            _wanted_outputs(request, contract.MANIFEST_OUTPUT)
+            asked = _only_input(request, contract.MANIFEST_INPUT)
+            shape = protos.shape_of(asked)
+            if asked.dtype != types_pb2.DT_STRING or len(shape) != 1:
+                raise BadInput(f"The signature {signature!r} takes strings [N].")
+            _check_size(shape[0], len(policy.manifest_json))
+            output = response.outputs[contract.MANIFEST_OUTPUT]
+            output.dtype = types_pb2.DT_STRING
+            output.tensor_shape.dim.add(size=shape[0])
+            output.string_val.extend([policy.manifest_json] * shape[0])
+            call.answer(response.SerializeToString())
+        else:
+            raise Refusal(
+                StatusCode.FAILED_PRECONDITION, f'Serving signature key "{signature}" not found.'
+            )
+
+    def _metadata(self, request: Any, call: Call) -> None:
+        if set(request.metadata_field) != {"signature_def"}:
+            raise BadInput("Ask for the metadata field 'signature_def', which is the only one.")
+        version, policy = self._find(request.model_spec)
+        response = get_model_metadata_pb2.GetModelMetadataResponse(
+            model_spec={"name": request.model_spec.name, "version": {"value": version}}
+        )
+        response.metadata["signature_def"].Pack(
+            get_model_metadata_pb2.SignatureDefMap(signature_def=policy.signatures)
+        )
+        call.answer(response.SerializeToString())
+
+    def _status(self, request: Any, call: Call) -> None:
+        spec = request.model_spec
+        if not spec.name:
+            raise BadInput("The request's model_spec has no name.")
+        response = get_model_status_pb2.GetModelStatusResponse()
+        for version, status in sorted(self._catalog.statuses.get(spec.name, {}).items())[::-1]:
+            if not spec.HasField("version") or spec.version.value == version:
+                outcome = {"error_code": "UNKNOWN", "error_message": status.error}
+                response.model_version_status.add(
+                    version=version, state=status.state, status=outcome if status.error else {}
+                )
+        if not response.model_version_status:
+            raise self._not_found(spec)
+        call.answer(response.SerializeToString())
+
+    def _check_health(self, request: Any, call: Call) -> None:
+        """A service is the server (''), one of its gRPC services, or a model by its name."""
+        if request.service in ("", PREDICTION, MODELS, *self._catalog.loaded):
+            status = "SERVING"
+        elif request.service in self._catalog.statuses:
+            status = "NOT_SERVING"
+        else:
+            raise Refusal(StatusCode.NOT_FOUND, f"Unknown service {request.service!r}.")
+        call.answer(health_pb2.HealthCheckResponse(status=status).SerializeToString())
+
+    def _list_health(self, request: Any, call: Call) -> None:
+        statuses = {name: {"status": "SERVING"} for name in ("", *self._catalog.loaded)}
+        call.answer(health_pb2.HealthListResponse(statuses=statuses).SerializeToString())
+
+    def _find(self, spec: Any) -> Loaded:
+        if not spec.name:
+            raise BadInput("The request's model_spec has no name.")
+        if spec.version_label:
+            raise BadInput(f"Unrecognized servable version label: {spec.version_label}")
+        loaded = self._catalog.loaded.get(spec.name)
+        if not loaded or (spec.HasField("version") and spec.version.value != loaded.version):
+            raise self._not_found(spec)
+        return loaded
+
+    def _not_found(self, spec: Any) -> Refusal:
+        version = f", version {spec.version.value}" if spec.HasField("version") else ""
+        served = [f"{name} (version {m.version})" for name, m in self._catalog.loaded.items()]
+        return Refusal(
+            StatusCode.NOT_FOUND,
+            f"There is no model {spec.name!r}{version}. Served: {', '.join(served) or 'nothing'}.",
+        )
+
+
+def _parsing(message_type: Any, method: Callable[[Any, Call], None]) -> Handler:
+    def handle(content: bytes, call: Call) -> None:
+        try:
+            request = message_type.FromString(content)
+        except DecodeError:
+            raise Refusal(
+                StatusCode.INTERNAL, f"The request is not a {message_type.__name__}."
+            ) from None
+        method(request, call)
+
+    return handle
+
+
+def _only_input(request: Any, name: str) -> protos.TensorProto:
+    inputs = request.inputs
+    if len(inputs) != 1 or name not in inputs:
+        raise BadInput(f"The signature takes the one input {name!r}, and got {sorted(inputs)}.")
+    return inputs[name]
+
+
+def _wanted_outputs(request: Any, *offered: str) -> tuple[str, ...]:
+    wanted = tuple(request.output_filter)
+    if wanted and len(set(wanted) & set(offered)) != len(wanted):
+        raise BadInput(f"output_filter may name each of {list(offered)} once, not {list(wanted)}.")
+    return wanted or offered
+
+
+def _observations(tensor: protos.TensorProto, interface: Interface) -> np.ndarray:
+    """As strict as TF Serving with our graph: it converts no dtype and moves no axis."""
+    shape = protos.shape_of(tensor)
+    if (
+        tensor.dtype != protos.dtype_number(interface.observation_dtype)
+        or not shape
+        or shape[1:] != interface.observation_shape
+    ):
+        known = tensor.dtype in types_pb2.DataType.values()
+        dtype = types_pb2.DataType.Name(tensor.dtype) if known else f"dtype {tensor.dtype}"
+        raise mismatch(interface, f"{dtype} {list(shape)}")
+    # Before any array is made, since one listed value can stand for a tensor of any size.
+    _check_size(shape[0], math.prod(shape[1:]) * np.dtype(interface.observation_dtype).itemsize)
+    return as_batch(protos.to_array(tensor), interface)
+
+
+def _check_size(rows: int, row_bytes: int) -> None:
+    limit = min(MAX_ROWS, MAX_REQUEST_BYTES // row_bytes)
+    if not 1 <= rows <= limit:
+        raise BadInput(f"A request holds 1 to {limit:,} rows, and this one has {rows:,}.")
