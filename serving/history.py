@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field
 
-from serving.contract import Record
+from serving.contract import Interface, Record
 
 
 class Score(Record):
@@ -29,6 +29,7 @@ class Event(Record):
     reason: str
     model_id: str | None = None
     """The model that was published or refused."""
+    interface: Interface | None = None
     checksum: str | None = None
     """Of the published files."""
     forced: bool = False
@@ -56,6 +57,11 @@ class Lineage:
     @property
     def live(self) -> int | None:
         return self.standing[-1] if self.standing else None
+
+    @property
+    def interface(self) -> Interface | None:
+        """The live version's."""
+        return self.published[self.live].interface if self.live else None
 
     def apply(self, event: Event) -> None:
         self.events.append(event)

@@ -59,6 +59,10 @@ class Change:
     changed: bool
     reason: str
 
+    def __str__(self) -> str:
+        live = f"version {self.version}" if self.version else "no version"
+        return f"{self.name}: {live} is live. {self.reason}"
+
 
 class Overtaken(DqnError):
     """The name changed while a candidate was being judged."""
@@ -114,7 +118,7 @@ class Registry:
         It lies in a scratch folder of its own, where no server looks, and goes with it.
         """
         Manifest.read(model_dir)
-        scratch = self._hidden_path()
+        scratch = _hidden_in(self.dir)
         try:
             with staged(scratch / "model") as draft:
                 for file in _model_files(model_dir):
@@ -127,8 +131,10 @@ class Registry:
 
     def commit(self, candidate: Path, judged_against: Lineage, **details: Any) -> Change:
         """Make a `candidate` the next version, and live. `details` are those of its `Event`."""
-        name = judged_against.name
-        details |= {"model_id": Manifest.read(candidate).id, "checksum": _checksum(candidate)}
+        name, manifest = judged_against.name, Manifest.read(candidate)
+        details.update(
+            model_id=manifest.id, interface=manifest.interface, checksum=_checksum(candidate)
+        )
         with self.locked() as ledger:
             lineage = ledger.lineage(name)
             if lineage.held or lineage.live != judged_against.live:
@@ -194,17 +200,11 @@ class Registry:
             stored = self._stored()
             ledger = self._settled(stored)
             if pending := stored.pending:
-                if pending.action == "publish" and pending.version and pending not in ledger.events:
-                    remove(self.retire(pending.name, pending.version))
+                orphan = self.dir / pending.name / str(pending.version)
+                if pending.action == "publish" and pending not in ledger.events and orphan.exists():
+                    remove(hide(orphan))
                 self._store(ledger)
             yield ledger.model_copy(update={"serving_root": serving_root or ledger.serving_root})
-
-    def retire(self, name: str, version: int) -> Path:
-        """Move a version out of sight in one step, for the caller to delete. Needs the lock."""
-        hidden = self._hidden_path()
-        if self.path(name, version).exists():
-            self.path(name, version).rename(hidden)
-        return hidden
 
     @contextmanager
     def _switching(self, ledger: Ledger, event: Event) -> Iterator[None]:
@@ -232,9 +232,6 @@ class Registry:
         if name not in names:
             raise unknown(f"model in {self.dir}:", name, names)
 
-    def _hidden_path(self) -> Path:
-        return self.dir / (STAGING_PREFIX + uuid.uuid4().hex)
-
     def _stored(self) -> Ledger:
         if not self._ledger_file.exists():
             return Ledger(serving_root=str(self.dir))
@@ -258,6 +255,15 @@ def check_model_name(name: str) -> str:
     if name.lower() in (model_config.FILE_NAME, LEDGER_NAME):
         raise BadInput(f"The model name {name!r} is not allowed: the registry has such a file.")
     return check_name(name, "model name")
+
+
+def hide(path: Path) -> Path:
+    """Move a folder out of sight in one step, so that nobody sees it half deleted."""
+    return path.rename(_hidden_in(path.parent))
+
+
+def _hidden_in(folder: Path) -> Path:
+    return folder / (STAGING_PREFIX + uuid.uuid4().hex)
 
 
 def _given_serving_root(serving_root: str | None) -> str | None:

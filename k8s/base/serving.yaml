@@ -1,0 +1,131 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: dqn-serving
+spec:
+  # No `replicas`: the autoscaler owns the number, and an apply must not reset it.
+  selector:
+    matchLabels: {app.kubernetes.io/component: serving}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  # Time for clients to find a new pod before the next old one goes.
+  minReadySeconds: 30
+  template:
+    metadata:
+      labels: {app.kubernetes.io/component: serving}
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "8501"
+        prometheus.io/path: /metrics
+    spec:
+      terminationGracePeriodSeconds: 105
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/component: serving}
+      initContainers:
+        # TF Serving exits without its config file, and a new volume has none.
+        # `ln` never replaces a file, so this cannot undo a publish that happens meanwhile.
+        - name: empty-config
+          image: tensorflow/serving:2.21.0
+          command:
+            - sh
+            - -ec
+            - |
+              mkdir -p /data/models
+              cd /data/models
+              [ ! -e models.config ] || exit 0
+              draft=$(mktemp .staging-XXXXXXXX)
+              echo 'model_config_list {}' > "$draft"
+              chmod 644 "$draft"
+              ln "$draft" models.config || [ -e models.config ]
+              rm "$draft"
+          resources:
+            requests: {cpu: 10m, memory: 16Mi}
+            limits: {memory: 64Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: home, mountPath: /data}
+      containers:
+        - name: main
+          image: tensorflow/serving:2.21.0
+          # Not the image's entry point, which is a shell that adds flags of its own.
+          command: [tensorflow_model_server]
+          args:
+            - --port=8500
+            - --rest_api_port=8501
+            - --model_config_file=/data/models/models.config
+            - --model_config_file_poll_wait_seconds=5
+            - --enable_batching=true
+            - --batching_parameters_file=/etc/serving/batching.config
+            - --monitoring_config_file=/etc/serving/monitoring.config
+            - --enable_grpc_healthcheck_service=true
+            - --enable_profiler=false
+            # Left alone, it would size its thread pools by the node.
+            - --tensorflow_intra_op_parallelism=2
+            - --tensorflow_inter_op_parallelism=2
+            # A client looks for pods again only when a connection ends.
+            - --grpc_channel_arguments=grpc.max_connection_age_ms=30000
+          env:
+            # As in evaluation. batching.config keeps it from its slow case, a batch of one.
+            - {name: TF_ENABLE_ONEDNN_OPTS, value: "1"}
+          ports:
+            - {name: grpc, containerPort: 8500}
+            - {name: http, containerPort: 8501}
+          # The port opens only once every pinned version is loaded and warm.
+          startupProbe: {grpc: {port: 8500}, periodSeconds: 2, failureThreshold: 150}
+          readinessProbe: {grpc: {port: 8500}, periodSeconds: 5, timeoutSeconds: 3}
+          livenessProbe: {grpc: {port: 8500}, timeoutSeconds: 5, failureThreshold: 6}
+          lifecycle:
+            # It does not drain on SIGTERM, so it keeps answering until every client has left:
+            # 30 s for the DNS cache, 30 s between a client's look-ups, 33 s for a connection's age.
+            preStop: {exec: {command: [sleep, "100"]}}
+          resources:
+            requests: {cpu: "1", memory: 1Gi}
+            limits: {memory: 2Gi}
+          volumeMounts:
+            # The folder, because a mounted file would not follow a rename.
+            - {name: home, mountPath: /data/models, subPath: models, readOnly: true}
+            - {name: config, mountPath: /etc/serving, readOnly: true}
+      volumes:
+        - {name: config, configMap: {name: dqn-serving}}
+---
+# Headless, so that a round-robin gRPC client uses every pod and not just one.
+apiVersion: v1
+kind: Service
+metadata:
+  name: dqn-serving
+spec:
+  clusterIP: None
+  selector: {app.kubernetes.io/component: serving}
+  ports:
+    - {name: grpc, port: 8500, targetPort: grpc, appProtocol: grpc}
+    - {name: http, port: 8501, targetPort: http}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  name: dqn-serving
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: dqn-serving}
+  minReplicas: 2
+  maxReplicas: 10
+  metrics:
+    - type: Resource
+      resource:
+        name: cpu
+        target: {type: Utilization, averageUtilization: 70}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: dqn-serving
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app.kubernetes.io/component: serving}

@@ -1,0 +1,38 @@
+# Trains a tiny model, publishes it on the shared volume as `check`, and plays it through the
+# Service. That tries the image, the volume, the reload, DNS and the network policy.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: dqn-check
+spec:
+  backoffLimit: 0
+  activeDeadlineSeconds: 900
+  ttlSecondsAfterFinished: 3600
+  template:
+    metadata:
+      labels: {app.kubernetes.io/component: check}
+    spec:
+      restartPolicy: Never
+      containers:
+        - name: main
+          image: dqn
+          command:
+            - bash
+            - -ec
+            - |
+              scratch=$(mktemp -d)
+              dqn train --home "$scratch" --run-id check --env catch --steps "$STEPS"
+              dqn publish "$scratch/runs/check/model" --name check --force
+              for attempt in {1..12}; do
+                dqn play --model check --server "$SERVER" && exit 0
+                sleep 5
+              done
+              exit 1
+          env:
+            - {name: SERVER, value: "dqn-serving:8500"}
+            - {name: STEPS, value: "10000"}
+          resources:
+            requests: {cpu: 500m, memory: 2Gi}
+            limits: {cpu: "2", memory: 4Gi}
+          volumeMounts:
+            - {name: home, mountPath: /data}

@@ -1,0 +1,7 @@
+# Production, with the nightly evaluation and the gate's games played on a Dask cluster.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [../production, ../../dask]
+patches:
+  - target: {kind: CronJob, name: dqn-nightly}
+    path: nightly.yaml

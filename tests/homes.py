@@ -1,0 +1,62 @@
+"""Homes with a past, made without TensorFlow: the registry never looks inside a model."""
+
+from datetime import UTC, datetime, timedelta
+
+from serving.contract import MANIFEST_FILE, TODAY, Interface, Manifest, Training
+from serving.history import Score
+from trainer.runs import Run, RunState
+
+INTERFACE = Interface(
+    env="game",
+    atari=False,
+    frame_skip=1,
+    full_action_space=False,
+    actions=("left", "right"),
+    observation_shape=(4,),
+    observation_dtype="float32",
+)
+
+
+def hollow_model(folder, number):
+    """The files of a model, with a true manifest and nothing that could be loaded."""
+    manifest = Manifest(
+        id=f"{number:016x}",
+        interface=INTERFACE,
+        conditions=TODAY,
+        training=Training(steps=0, discount=0.99),
+        settings={},
+        libraries={},
+    )
+    model_dir = folder / f"model-{number}"
+    for file in (MANIFEST_FILE, "saved_model.pb", "variables/variables.index"):
+        (model_dir / file).parent.mkdir(parents=True, exist_ok=True)
+        (model_dir / file).write_text(manifest.model_dump_json())
+    return model_dir
+
+
+def publish_scored(registry, *means, name="game"):
+    """Add one version for each mean score."""
+    for mean in means:
+        lineage = registry.read().lineage(name)
+        model_dir = hollow_model(registry.dir.parent / "exports", len(lineage.published) + 1)
+        score = Score(model_id=Manifest.read(model_dir).id, seed=0, games=100, mean=mean)
+        with registry.candidate(model_dir) as candidate:
+            registry.commit(candidate, lineage, reason=f"Scored {mean}.", scores=[score])
+
+
+def past_run(home, run_id, days_ago, outcome="succeeded", recipe="a", **fields):
+    run = Run(home, run_id)
+    for file in (run.replay / "chunk", run.model / "saved_model.pb", run.report):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(bytes(1000))
+    updated = datetime.now(UTC) - timedelta(days=days_ago)
+    fields = {"env": "game", "steps": 10, "target_steps": 10} | fields
+    state = RunState(recipe=recipe, outcome=outcome, updated=updated, **fields)
+    (run.dir / "run.json").write_text(state.model_dump_json())
+    return run
+
+
+def contents(folder):
+    """Every file's bytes, by its path. Locks hold no data."""
+    files = (file for file in folder.rglob("*") if file.is_file() and file.name != ".lock")
+    return {file.relative_to(folder): file.read_bytes() for file in files}

@@ -1,0 +1,94 @@
+import os
+import time
+
+import pytest
+
+from serving import model_config
+from serving.registry import Registry
+from tests.homes import contents, past_run, publish_scored
+from trainer.runs import Run
+
+
+@pytest.fixture
+def home(tmp_path):
+    return tmp_path / "home"
+
+
+def with_checkpoints(home):
+    return {run.id for run in Run.all(home) if run.checkpoints.exists()}
+
+
+def test_the_live_the_previous_the_reference_and_a_pinned_version_stay(dqn, home):
+    registry = Registry(home)
+    publish_scored(registry, 1, 9, 3, 4, 5, 6, 7, 8)
+    registry.rollback("game")
+    assert dqn("prune")["freed_bytes"] > 0
+    assert registry.on_disk("game") == {2, 5, 6, 7, 8}
+    model_config.write(registry.config_file, "/models", {"game": 5})
+    dqn("prune", "--keep", 0)
+    assert registry.on_disk("game") == {2, 5, 6, 7}
+    assert registry.rollback("game").version == 6
+    # A pruned version's number is never used again.
+    registry.release("game")
+    publish_scored(registry, 1)
+    assert registry.pins() == {"game": 9}
+    assert not list(home.rglob(".staging-*"))
+
+
+def test_superseded_runs_lose_only_their_checkpoints(dqn, home):
+    old = past_run(home, "old", 9)
+    past_run(home, "parent", 8)
+    past_run(home, "stopped", 7, "stopped", continued_from="parent")
+    past_run(home, "killed", 7, "running")
+    past_run(home, "other-recipe", 6, recipe="b")
+    past_run(home, "latest", 2, "refused")
+    past_run(home, "failed-since", 1, "failed")
+    past_run(home, "damaged", 9).dir.joinpath("run.json").write_text("{")
+    everything = with_checkpoints(home)
+    with past_run(home, "taken-up-again", 9).locked():
+        assert dqn("prune", "--keep", 0)["removed"] == [str(old.checkpoints)]
+    assert with_checkpoints(home) == everything - {"old"} | {"taken-up-again"}
+    assert old.report.exists()
+    assert old.model.exists()
+
+
+def test_whole_runs_go_only_when_asked_and_never_the_one_to_continue(dqn, home):
+    past_run(home, "ancient", 90)
+    past_run(home, "abandoned", 80, "failed")
+    past_run(home, "last-of-its-recipe", 90, recipe="b")
+    past_run(home, "resumable", 80, "stopped", recipe="b")
+    past_run(home, "recent", 5)
+    past_run(home, "latest", 1)
+    dqn("prune", "--keep", 1, "--older-than", 30)
+    kept = {"last-of-its-recipe", "resumable", "latest"}
+    assert with_checkpoints(home) == kept
+    assert {path.name for path in (home / "runs").iterdir()} == kept | {"recent"}
+
+
+def test_a_dry_run_says_the_same_and_deletes_nothing(dqn, home):
+    publish_scored(Registry(home), *range(6))
+    for day in range(5):
+        past_run(home, f"night-{day}", day)
+    before = contents(home)
+    planned = dqn("prune", "--dry-run")
+    assert contents(home) == before
+    assert len(planned["removed"]) == 3 + 2
+    assert dqn("prune") == planned | {"dry_run": False}
+    assert dqn("prune")["removed"] == []
+
+
+def test_only_old_drafts_are_cleared(dqn, home):
+    fresh, old = home / "models/.staging-fresh", home / "models/game/.staging-old"
+    for draft in (fresh, old):
+        draft.mkdir(parents=True)
+    os.utime(old, (0, time.time() - 8 * 86_400))
+    assert dqn("prune")["removed"] == [str(old)]
+    assert fresh.exists()
+    assert not old.exists()
+
+
+def test_bad_limits_are_refused_and_no_home_is_made(dqn, home):
+    for limit in ("--keep=-1", "--older-than=-1", "--older-than=nan"):
+        assert "negative" in dqn("prune", limit, status=2)["error"]
+    assert dqn("prune")["freed_bytes"] == 0
+    assert not home.exists()
