@@ -30,6 +30,8 @@ def silenced() -> Iterator[None]:
 os.environ["TF_USE_LEGACY_KERAS"] = "1"
 # oneDNN is off by default on AMD processors, where it halves the cost of a convolution.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+# Otherwise the first session's number of threads would hold for every later one.
+os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")

@@ -14,12 +14,16 @@ FORMAT_VERSION = 1
 STAGING_PREFIX = ".staging-"
 
 
+class NewerFormat(BadInput):
+    """Stored by a later release. It is not damaged, so nothing may replace it."""
+
+
 def check_format(version: object, what: str) -> None:
     """Refuse stored data that this release cannot read."""
     if type(version) is not int or version < 1:
         raise BadInput(f"{what} is damaged: its format_version is {version!r}.")
     if version > FORMAT_VERSION:
-        raise BadInput(
+        raise NewerFormat(
             f"{what} has format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade dqn to open it."
         )

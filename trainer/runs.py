@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -103,3 +103,25 @@ class Run:
                 return False
         except Timeout:
             return True
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Record why the work inside ended early, if it does. Needs the lock."""
+        try:
+            yield
+        except BaseException as error:
+            outcome = "failed" if isinstance(error, Exception) else "stopped"
+            with suppress(OSError):  # a full disk must not hide the error that it caused
+                self.record(outcome=outcome, detail=str(error))
+            raise
+
+
+def heads(home: Path) -> list[Run]:
+    """For each recipe, the run that has come furthest. `latest` is always one of these.
+
+    The most recently active comes first.
+    """
+    states = {run: run.state() for run in Run.all(home)}
+    ranked = sorted(states, key=lambda run: (states[run].steps, states[run].updated))
+    furthest = {states[run].recipe: run for run in ranked if states[run].steps}
+    return sorted(furthest.values(), key=lambda run: states[run].updated, reverse=True)

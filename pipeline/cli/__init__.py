@@ -22,7 +22,7 @@ from trainer.progress import log
 # Each is a module here, with a function `command`.
 COMMANDS = (
     *("run", "train", "export", "evaluate", "report"),
-    *("publish", "rollback", "release", "status", "prune"),
+    *("publish", "rollback", "release", "status", "prune", "init"),
     *("serve", "query", "play", "study", "doctor"),
 )
 TAKE_BEAM_FLAGS = ("run", "evaluate")

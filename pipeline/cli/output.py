@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shlex
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -30,6 +31,11 @@ def show(result: Mapping[str, Any], as_json: bool, *text: RenderableType) -> Non
     else:
         for part in text:
             out.print(part)
+
+
+def command_line(*arguments: object) -> str:
+    """A `dqn` command that can be pasted into a shell."""
+    return shlex.join(["dqn", *map(str, arguments)])
 
 
 def fail(error: DqnError | Stopped, as_json: bool) -> NoReturn:

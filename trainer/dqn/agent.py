@@ -4,7 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 from trainer.dqn import losses
-from trainer.dqn.backend import BoundedTensorSpec, DqnAgent, LossInfo, TFPolicy, keras, tf, time_step_spec
+from trainer.dqn.backend import (
+    BoundedTensorSpec,
+    DqnAgent,
+    LossInfo,
+    TFPolicy,
+    keras,
+    tf,
+    time_step_spec,
+)
 from trainer.dqn.networks import QNetwork
 from trainer.dqn.replay import Transitions
 from trainer.dqn.settings import Optimizer, Settings

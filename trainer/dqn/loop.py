@@ -58,7 +58,7 @@ class Loop:
             actions = self._choose(states, steps, len(games.interface.actions))
             # Execute it. The emulators work while the network learns.
             games.send(actions)
-            for counters.step in range(steps.start + 1, steps.stop + 1):  # noqa: B020
+            for counters.step in range(steps.start + 1, steps.stop + 1):
                 since = counters.step - counters.learn_from
                 owed += since > 0 and since % learning.update_period == 0
                 # Sample a minibatch from the replay, and take a gradient step towards its targets.

@@ -13,7 +13,7 @@ import numpy as np
 from numba import njit
 
 from serving.contract import FRAME_STACK
-from trainer.dqn.capacity import ring_size
+from trainer.dqn.capacity import ring_size, slot_bytes
 from trainer.dqn.settings import Settings
 from trainer.dqn.states import StateLayout
 from trainer.dqn.sum_tree import SumTree
@@ -37,6 +37,7 @@ class Replay:
         self._layout, self._learning, self._options = layout, settings.learning, settings.replay
         self._history = FRAME_STACK - 1 if layout.stacked else 0
         self.size = size = ring_size(settings)
+        self.slot_bytes = slot_bytes(layout)
         self.first = self.count = 0  # the ring holds the serials from `first` up to `count`
         self._slots = {
             "frame": np.zeros((size, *layout.frame_shape), layout.dtype),
