@@ -9,8 +9,7 @@ from pathlib import Path
 from serving.errors import BadInput, DqnError
 from serving.files import STAGING_PREFIX, remove
 from serving.registry import Registry, hide
-from trainer.progress import log
-from trainer.runs import FINISHED, Run, RunState, home_dir
+from trainer.runs import FINISHED, Run, RunState, heads, home_dir
 
 KEEP = 3
 DAY = 86_400
@@ -85,19 +84,15 @@ def _prune_runs(
 
 
 def _superseded(home: Path, keep: int) -> Iterator[tuple[Run, RunState]]:
-    """The runs after which `keep` others of their recipe finished, and that no run needs."""
-    states = {}
-    for run in Run.all(home):
-        try:
-            states[run] = run.state()
-        except BadInput as error:
-            log.warning(f"{error} It is left alone.")
-    parents = {s.continued_from for s in states.values() if s.outcome not in FINISHED}
+    """The runs after which `keep` others of their recipe finished, and that none would continue."""
+    states = {run: run.state() for run in Run.all(home)}
+    needed = {state.continued_from for state in states.values() if state.outcome not in FINISHED}
+    needed |= {run.id for run in heads(home)}
     later: dict[str, int] = {}
     for run, state in sorted(states.items(), key=lambda item: item[1].updated, reverse=True):
         if later.setdefault(state.recipe, 0) < keep:
             later[state.recipe] += state.outcome in FINISHED and run.checkpoints.exists()
-        elif run.id not in parents:
+        elif run.id not in needed:
             yield run, state
 
 

@@ -108,7 +108,7 @@ class Registry:
         """Write `models.config` from the history, which may be empty. Returns the serving root."""
         with self.locked(serving_root) as ledger:
             self._store(ledger)
-            self._pin(ledger)
+            self._pin(ledger, {})
         return ledger.serving_root
 
     @contextmanager
@@ -139,6 +139,12 @@ class Registry:
             lineage = ledger.lineage(name)
             if lineage.held or lineage.live != judged_against.live:
                 raise Overtaken(f"{name} changed while a model was judged. Nothing was published.")
+            if (pinned := self.pins().get(name, lineage.live)) != lineage.live:
+                raise BadInput(
+                    f"{self.config_file} pins version {pinned} of {name}, which is not the live "
+                    f"one in {LEDGER_NAME}, so nothing was published. Restore whichever file was "
+                    "edited or lost; `dqn init` restores the first."
+                )
             version = max([0, *lineage.published, *self.on_disk(name)]) + 1
             event = Event(name=name, action="publish", version=version, **details)
             with self._switching(ledger, event), staged(self.path(name, version)) as draft:
@@ -211,7 +217,9 @@ class Registry:
         """Change the live version. The body puts its files in place."""
         self._store(ledger.model_copy(update={"pending": event}))
         yield
-        self._pin(ledger.after(event))
+        # A pin that someone moved by hand is not undone by a change to another name.
+        others = {name: pin for name, pin in self.pins().items() if name != event.name}
+        self._pin(ledger.after(event), others)
         self._store(ledger.after(event))
 
     def _target(self, lineage: Lineage, to: int | None) -> int:
@@ -246,8 +254,9 @@ class Registry:
     def _store(self, ledger: Ledger) -> None:
         write_whole(self._ledger_file, ledger.model_dump_json(indent=1, exclude_none=True))
 
-    def _pin(self, ledger: Ledger) -> None:
-        pins = {name: line.live for name, line in ledger.lineages().items() if line.published}
+    def _pin(self, ledger: Ledger, kept: dict[str, int]) -> None:
+        served = [lineage for lineage in ledger.lineages().values() if lineage.published]
+        pins = {lineage.name: kept.get(lineage.name, lineage.live) for lineage in served}
         model_config.write(self.config_file, ledger.serving_root, pins)
 
 

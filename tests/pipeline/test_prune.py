@@ -43,7 +43,7 @@ def test_superseded_runs_lose_only_their_checkpoints(dqn, home):
     past_run(home, "other-recipe", 6, recipe="b")
     past_run(home, "latest", 2, "refused")
     past_run(home, "failed-since", 1, "failed")
-    past_run(home, "damaged", 9).dir.joinpath("run.json").write_text("{")
+    past_run(home, "furthest", 9, steps=99)
     everything = with_checkpoints(home)
     with past_run(home, "taken-up-again", 9).locked():
         assert dqn("prune", "--keep", 0)["removed"] == [str(old.checkpoints)]
@@ -63,6 +63,14 @@ def test_whole_runs_go_only_when_asked_and_never_the_one_to_continue(dqn, home):
     kept = {"last-of-its-recipe", "resumable", "latest"}
     assert with_checkpoints(home) == kept
     assert {path.name for path in (home / "runs").iterdir()} == kept | {"recent"}
+
+
+def test_nothing_goes_while_a_run_cannot_be_read(dqn, home):
+    past_run(home, "its-parent-perhaps", 9)
+    past_run(home, "torn", 8).dir.joinpath("run.json").write_text("{")
+    past_run(home, "latest", 1)
+    assert "torn is damaged" in dqn("prune", "--keep", 1, status=2)["error"]
+    assert len(with_checkpoints(home)) == 3
 
 
 def test_a_dry_run_says_the_same_and_deletes_nothing(dqn, home):

@@ -159,6 +159,18 @@ def test_a_folder_that_the_history_lacks_is_never_overwritten(registry):
     assert registry.pins() == {"game": 2}
 
 
+def test_no_publish_replaces_a_pin_that_the_history_does_not_know(registry):
+    publish_scored(registry, 1, 2)
+    model_config.write(registry.config_file, str(registry.dir), {"game": 1})
+    publish_scored(registry, 1, name="other")
+    with pytest.raises(BadInput, match="pins version 1"):
+        publish_scored(registry, 3)
+    (registry.dir / "registry.json").unlink()
+    with pytest.raises(BadInput, match="pins version 1"):
+        publish_scored(registry, 3)
+    assert registry.pins() == {"game": 1, "other": 1}
+
+
 def test_of_publishes_judged_against_one_version_only_one_commits(registry, tmp_path):
     publish_scored(registry, 1)
     lineage = registry.read().lineage("game")

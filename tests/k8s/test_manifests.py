@@ -1,0 +1,118 @@
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from serving.client import ROWS_PER_REQUEST
+from tests.k8s.pods import main_container, template
+from trainer.export import WARMUP_BATCHES
+
+ROOT = Path(__file__).parents[2]
+OVERLAYS = sorted(path.name for path in (ROOT / "k8s/overlays").iterdir())
+DRY_RUN = ("apply", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "-f", "-")
+
+
+@pytest.fixture(scope="module")
+def admit(kubectl, build):
+    """Offer objects to the API server, in the namespace that the base makes."""
+    made = kubectl("apply", "-f", "-", objects=[build("production")["Namespace/dqn"]])
+    assert made.returncode == 0, made.stderr
+    return lambda objects: kubectl(*DRY_RUN, objects=objects)
+
+
+def pods(objects):
+    """The pod security level is enforced on pods, and only warned of on what makes them."""
+    return [
+        {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": pod["metadata"]
+            | {key: each["metadata"][key] for key in ("name", "namespace")},
+            "spec": pod["spec"],
+        }
+        for each in objects.values()
+        if (pod := template(each))
+    ]
+
+
+@pytest.mark.parametrize("overlay", OVERLAYS)
+def test_the_api_server_accepts_every_object_and_pod(admit, build, overlay):
+    offered = [*build(overlay).values(), *pods(build(overlay))]
+    done = admit(offered)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("created") + done.stdout.count("unchanged") == len(offered)
+
+
+def test_the_api_server_refuses_a_lax_pod_and_a_misspelt_field(admit, build):
+    [pod] = pods(build("check"))
+    lax = pod | {"spec": pod["spec"] | {"securityContext": {}}}
+    assert re.search(r'forbidden: violates PodSecurity "restricted', admit([lax]).stderr)
+    misspelt = pod | {"spec": pod["spec"] | {"restartPolcy": "Never"}}
+    assert "restartPolcy" in admit([misspelt]).stderr
+
+
+@pytest.mark.parametrize("overlay", OVERLAYS)
+def test_what_the_api_server_does_not_follow_up_exists(build, overlay):
+    """Images, volumes, settings and selectors."""
+    objects = build("production") | build(overlay)
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    tensorflow = re.search(r"^tensorflow==(\S+)", (ROOT / "requirements.lock").read_text(), re.M)[1]
+    for pod in pods(objects):
+        [container] = pod["spec"]["containers"]
+        assert container["image"].endswith((f"/dqn:{version}", f"tensorflow/serving:{tensorflow}"))
+        for source in container.get("envFrom", []):
+            assert f"ConfigMap/{source['configMapRef']['name']}" in objects
+        for volume in pod["spec"]["volumes"]:
+            if claim := volume.get("persistentVolumeClaim"):
+                assert f"PersistentVolumeClaim/{claim['claimName']}" in objects
+            if settings := volume.get("configMap"):
+                assert f"ConfigMap/{settings['name']}" in objects
+    labels = [pod["metadata"]["labels"].items() for pod in pods(objects)]
+    closed = objects["NetworkPolicy/dqn-closed"]["spec"]["podSelector"]["matchLabels"]
+    assert all(closed.items() <= each for each in labels)
+    for each in objects.values():
+        if selector := each.get("spec", {}).get("selector"):
+            wanted = selector.get("matchLabels", selector).items()
+            assert sum(wanted <= each for each in labels) == 1
+
+
+def test_serving_pods_drain_and_read_the_models_only(build):
+    objects = build("production")
+    deployment = objects["Deployment/dqn-serving"]
+    container = main_container(deployment)
+    flags = dict(flag.split("=", 1) for flag in container["args"])
+    age = int(flags["--grpc_channel_arguments"].removeprefix("grpc.max_connection_age_ms=")) / 1000
+    _, sleep = container["lifecycle"]["preStop"]["exec"]["command"]
+    # The DNS cache, a client's pause between look-ups, and a connection's age with its jitter.
+    assert 30 + 30 + 1.1 * age < int(sleep)
+    assert int(sleep) < template(deployment)["spec"]["terminationGracePeriodSeconds"]
+    assert deployment["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"] == 0
+    assert objects["Service/dqn-serving"]["spec"]["clusterIP"] == "None"
+    assert flags["--enable_profiler"] == "false"
+    assert int(flags["--model_config_file_poll_wait_seconds"]) > 0
+    [models] = [mount for mount in container["volumeMounts"] if mount["name"] == "home"]
+    assert models["readOnly"]
+    # Where the pipeline's pods see it, so that the paths in it hold.
+    assert flags["--model_config_file"] == f"{models['mountPath']}/models.config"
+    assert models["mountPath"] == f"/data/{models['subPath']}"
+
+
+def test_tf_serving_never_runs_a_batch_of_one():
+    text = (ROOT / "k8s/base/batching.config").read_text()
+    sizes = [int(n) for n in re.search(r"^allowed_batch_sizes: \[(.*)\]", text, re.M)[1].split(",")]
+    largest = int(re.search(r"^max_batch_size \{ value: (\d+)", text, re.M)[1])
+    assert sizes == sorted(set(sizes))
+    assert sizes[0] == 2
+    assert sizes[-1] == largest >= max(ROWS_PER_REQUEST, *WARMUP_BATCHES)
+
+
+def test_the_image_holds_every_package_and_nothing_else():
+    dockerfile = (ROOT / "k8s/Dockerfile").read_text()
+    copied = {
+        name for line in re.findall(r"^COPY (.+) \S+$", dockerfile, re.M) for name in line.split()
+    }
+    let_in = re.findall(r"^!(.+)", (ROOT / "k8s/Dockerfile.dockerignore").read_text(), re.M)
+    find = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    assert copied == set(let_in) >= {name.rstrip("*") for name in find["find"]["include"]}
+    assert all((ROOT / name).exists() for name in copied)

@@ -1,0 +1,64 @@
+"""`dqn run` under a scheduler: the same command, night after night."""
+
+import signal
+from contextlib import nullcontext
+
+import pytest
+
+from pipeline.run import run
+from serving.contract import Manifest
+from serving.errors import Stopped
+from serving.registry import Registry
+from trainer.dqn import session
+from trainer.runs import Run
+
+STEPS = 8000
+NIGHT = ("run", "--env", "catch", "--steps", STEPS, "--continue-from", "latest")
+NAME = "catch-v0"
+
+
+def evict_at(step):
+    def progress(done, total, detail):
+        if done >= step:
+            signal.raise_signal(signal.SIGTERM)
+
+    return lambda title, unit: nullcontext(progress)
+
+
+def test_three_nights_add_up_through_an_eviction_a_prune_and_a_rollback(dqn, tmp_path, monkeypatch):
+    home = tmp_path / "home"
+    registry = Registry(home)
+    first = dqn(*NIGHT)
+    assert (first["steps"], first["version"]) == (STEPS, 1)
+
+    # The second night is evicted half-way, and its retry resumes it.
+    monkeypatch.setattr(session, "SECONDS_BETWEEN_PROGRESS", 0)
+    with pytest.raises(Stopped):
+        run(env="catch", steps=STEPS, continue_from="latest", display=evict_at(1.5 * STEPS))
+    evicted = dqn("status")["runs"][-1]
+    assert evicted["outcome"] == "stopped"
+    assert STEPS < evicted["steps"] < 2 * STEPS
+    assert dqn("prune", "--keep", 0)["removed"] == []
+    second = dqn(*NIGHT)
+    assert (second["run_id"], second["steps"]) == (evicted["run_id"], 2 * STEPS)
+    assert second["version"] == 2
+
+    # A scheduler that missed the success tries once more: every stage is skipped.
+    written = Run(home, second["run_id"]).report.stat().st_mtime_ns
+    again = dqn(*NIGHT, "--run-id", second["run_id"])
+    assert (again["train_seconds"], again["evaluation"]["new_episodes"]) == (0, 0)
+    assert (again["version"], again["publication"]["changed"]) == (2, False)
+    assert Run(home, second["run_id"]).report.stat().st_mtime_ns == written
+
+    # The third night still trains after a rollback, but waits for the release.
+    assert dqn("prune", "--keep", 0)["removed"] == [str(Run(home, first["run_id"]).checkpoints)]
+    dqn("rollback", NAME)
+    third = dqn(*NIGHT, status=3)
+    assert (third["steps"], third["version"]) == (3 * STEPS, 1)
+    dqn("release", NAME)
+    assert "withdrew" in dqn("publish", second["model_dir"], status=3)["reason"]
+    assert dqn(*NIGHT, "--run-id", third["run_id"])["version"] == 3
+
+    assert Manifest.read(registry.path(NAME, 3)).training.steps == 3 * STEPS
+    parents = [each["continued_from"] for each in dqn("status", "--check")["runs"]]
+    assert parents == [None, first["run_id"], second["run_id"]]
