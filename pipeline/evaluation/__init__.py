@@ -1,0 +1,12 @@
+"""Play whole games with exported models, as a Beam job. Importing this loads no Beam.
+
+`stage` plans the missing games (`plan`) and gives them to a `launcher`, whose processes run the
+Beam `job`. A worker `play`s its share and keeps the `games`, which are gathered into `results`.
+"""
+
+from pipeline.evaluation.flags import check_beam_args
+from pipeline.evaluation.plan import MAX_EPISODES, RandomPolicy
+from pipeline.evaluation.results import Evaluation
+from pipeline.evaluation.stage import evaluate
+
+__all__ = ["MAX_EPISODES", "Evaluation", "RandomPolicy", "check_beam_args", "evaluate"]

@@ -1,0 +1,90 @@
+"""Beam's flags, checked before any work: Beam itself only logs one that it does not know."""
+
+import argparse
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+from serving.errors import BadInput, unknown
+
+# DirectRunner would download Prism, so all three names mean FnApiRunner.
+LOCAL_RUNNERS = ("FnApiRunner", "DirectRunner", "SwitchingDirectRunner")
+LOCAL_FLAGS = ("--runner=FnApiRunner", "--direct_num_workers=1")
+SETUP_FILE = Path(__file__).parents[2] / "setup.py"
+
+
+class Runner(NamedTuple):
+    """Where a job runs."""
+
+    local: bool
+    flags: tuple[str, ...]
+    workers: int | None = None  # if the flags say
+
+
+def check_beam_args(args: Sequence[str]) -> Runner:
+    """Refuse flags that are mistyped, unsafe or cannot work here, and add those a runner needs."""
+    if isinstance(args, str):
+        raise BadInput("beam_args is a list of flags, not one string.")
+    if not args:
+        return Runner(True, LOCAL_FLAGS)
+    options = _parse(args)
+    if options.direct_running_mode != "in_memory":
+        raise BadInput(
+            f"--direct_running_mode={options.direct_running_mode} opens a port to the network "
+            "with no authentication. Leave it out: --workers already uses several processes."
+        )
+    name = _runner_name(options.runner or LOCAL_RUNNERS[0])
+    if name in LOCAL_RUNNERS:
+        workers = options.direct_num_workers if options.direct_num_workers != 1 else None
+        return Runner(True, (*args, *LOCAL_FLAGS), workers)
+
+    flags = list(args)
+    if name == "DaskRunner":
+        # Without an address Dask would start a cluster of its own, with an open dashboard.
+        if not (options.address or options.scheduler_file):
+            raise BadInput("DaskRunner needs --dask_client_address or --dask_scheduler_file.")
+        if not (options.partition_size or options.npartitions):
+            flags.append("--dask_partition_size=1")
+    elif SETUP_FILE.is_file() and not (
+        options.setup_file or options.extra_packages or options.sdk_container_image
+    ):
+        flags.append(f"--setup_file={SETUP_FILE}")
+    return Runner(False, tuple(flags), options.num_workers)
+
+
+def _runner_name(typed: str) -> str:
+    from pipeline.evaluation.backend import beam
+
+    names = {*LOCAL_RUNNERS, *beam.options.pipeline_options.StandardOptions.KNOWN_RUNNER_NAMES}
+    bare = typed.rpartition(".")[2].lower()
+    name = next((name for name in names if name.lower() in (bare, bare + "runner")), typed)
+    if name not in names and "." not in typed:
+        raise unknown("Beam runner", typed, sorted(names))
+    if name not in LOCAL_RUNNERS:
+        try:
+            beam.runners.create_runner(typed)
+        except (ImportError, AttributeError) as error:
+            hint = " Install this package's `dask` extra." if name == "DaskRunner" else ""
+            raise BadInput(f"The Beam runner {typed} cannot be loaded: {error}.{hint}") from None
+    return name
+
+
+def _parse(args: Sequence[str]) -> argparse.Namespace:
+    from pipeline.evaluation.backend import PipelineOptions, beam
+
+    if any("dask" in arg.lower() for arg in args):
+        with suppress(ImportError, AttributeError):
+            beam.runners.create_runner("DaskRunner")  # its flags exist once it is imported
+
+    class Parser(beam.options.pipeline_options._BeamArgumentParser):  # type: ignore[name-defined]
+        def error(self, message: str) -> NoReturn:
+            raise BadInput(f"Bad Beam flag: {message}.")
+
+    parser: Any = Parser(allow_abbrev=False, add_help=False, conflict_handler="resolve")
+    for options in PipelineOptions.__subclasses__():
+        options._add_argparse_args(parser)
+    parsed, strays = parser.parse_known_args(list(args))
+    if strays:
+        raise unknown("Beam flag", strays[0].partition("=")[0], parser._option_string_actions)
+    return parsed

@@ -1,0 +1,123 @@
+"""Have a job run by the `supervisor`, a process apart, and wait for it.
+
+The caller's own TensorFlow set-up then cannot change a score, its script needs no main guard, and
+the libraries are loaded once for all workers. An idle supervisor is kept for the next job.
+"""
+
+import atexit
+import json
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pipeline.evaluation.flags import Runner
+from pipeline.evaluation.plan import Share
+from serving.contract import Record
+from serving.errors import BadInput, DqnError
+
+SECONDS_TO_STOP = 3
+# A worker is one core. A GPU would also round differently, and change the games.
+ONE_CORE = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "-1"}
+
+
+class Request(Record):
+    shares: list[Share]
+    runner: Runner
+    # The caller's surroundings, which may have changed since the supervisor started.
+    environment: dict[str, str]
+    directory: str
+    python_path: list[str]
+
+
+class Reply(Record):
+    error: str = ""
+    bad_input: bool = False
+
+
+def launch(shares: Sequence[Share], runner: Runner, meanwhile: Callable[[], None]) -> None:
+    """Run the job, and call `meanwhile` every so often. However this ends, no worker is left."""
+    request = Request(
+        shares=list(shares),
+        runner=runner,
+        environment={**os.environ, **ONE_CORE},
+        directory=str(Path.cwd()),
+        python_path=[str(entry) for entry in sys.path],
+    )
+    supervisor = _take()
+    try:
+        reply = _ask(supervisor, request, meanwhile)
+    except BaseException:
+        _dismiss(supervisor)
+        raise
+    _idle.append(supervisor)
+    if reply.error:
+        raise (BadInput if reply.bad_input else DqnError)(reply.error)
+
+
+def _ask(supervisor: subprocess.Popen, request: Request, meanwhile: Callable[[], None]) -> Reply:
+    assert supervisor.stdin and supervisor.stdout
+    with suppress(BrokenPipeError):
+        # Not pydantic's JSON, which refuses the surrogates in a name that is not UTF-8.
+        supervisor.stdin.write(json.dumps(request.model_dump()).encode() + b"\n")
+        supervisor.stdin.flush()
+    with selectors.DefaultSelector() as selector:
+        selector.register(supervisor.stdout, selectors.EVENT_READ)
+        pause = 0.0
+        while not selector.select(pause):
+            started = time.thread_time()
+            meanwhile()
+            pause = min(max(0.5, 100 * (time.thread_time() - started)), 30)
+    if not (line := supervisor.stdout.readline()):
+        raise DqnError(
+            f"The evaluation's supervisor ended with status {supervisor.wait()}. "
+            "The same command continues the work, and DQN_TRACEBACK=1 shows its log."
+        )
+    return Reply.model_validate_json(line)
+
+
+_idle: list[subprocess.Popen] = []
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _take() -> subprocess.Popen:
+    with suppress(IndexError):
+        while (supervisor := _idle.pop()).poll() is not None:
+            _dismiss(supervisor)
+        return supervisor
+    # -P keeps a `pipeline.py` in the user's folder from standing in for this package.
+    python_path = os.pathsep.join([str(Path(__file__).parents[2]), *map(str, sys.path[1:])])
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "pipeline.evaluation.supervisor"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=None if os.environ.get("DQN_TRACEBACK") else subprocess.DEVNULL,
+        env={**os.environ, **ONE_CORE, "PYTHONPATH": python_path},
+        process_group=0,  # so that Ctrl-C reaches it only through us, in good order
+    )
+
+
+def _dismiss(supervisor: subprocess.Popen) -> None:
+    """The end of its input tells it to stop the workers. It gets a moment for that."""
+    assert supervisor.stdin and supervisor.stdout
+    try:
+        with suppress(BrokenPipeError):
+            supervisor.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            supervisor.wait(SECONDS_TO_STOP + 0.5)
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(supervisor.pid, signal.SIGKILL)
+        supervisor.wait()
+        supervisor.stdout.close()
+
+
+@atexit.register
+def _dismiss_idle() -> None:
+    while _idle:
+        _dismiss(_idle.pop())
