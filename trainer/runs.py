@@ -37,6 +37,8 @@ class RunState(Stored):
     outcome: Outcome = "running"
     """`trained` ends `dqn train`. `succeeded`, or `refused` by the gate, ends `dqn run`."""
     detail: str = ""
+    reported: str = ""
+    """The model and the games that `report.html` describes."""
     updated: AwareDatetime
 
 

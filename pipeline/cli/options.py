@@ -1,11 +1,13 @@
 """Options that several commands take."""
 
+import tomllib
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from serving.contract import whole_number
+from serving.errors import BadInput
 
 
 def count_option(description: str, *names: str) -> Any:
@@ -18,6 +20,22 @@ def count_option(description: str, *names: str) -> Any:
             raise typer.BadParameter(str(error)) from None
 
     return typer.Option(*names, help=description, parser=parse, metavar="N")
+
+
+def assigned(assignments: list[str] | None) -> dict[str, Any]:
+    """The values of `--set KEY=VALUE`, each of which is TOML or a bare word."""
+    values = {}
+    for text in assignments or []:
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise BadInput(f"--set takes KEY=VALUE, not {text!r}.")
+        if key in values:
+            raise BadInput(f"The setting {key} is given twice.")
+        try:
+            values[key] = tomllib.loads(f"value = {value}")["value"]
+        except tomllib.TOMLDecodeError:
+            values[key] = value.strip()
+    return values
 
 
 Home = Annotated[

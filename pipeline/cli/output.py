@@ -3,11 +3,13 @@
 import json
 import logging
 import shlex
+import shutil
 import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, NoReturn
 
 import pydantic_core
@@ -35,7 +37,9 @@ def show(result: Mapping[str, Any], as_json: bool, *text: RenderableType) -> Non
 
 def command_line(*arguments: object) -> str:
     """A `dqn` command that can be pasted into a shell."""
-    return shlex.join(["dqn", *map(str, arguments)])
+    # Under `make run` the environment's folder is not on PATH.
+    program = "dqn" if shutil.which("dqn") else Path(sys.executable).with_name("dqn")
+    return shlex.join(map(str, [program, *arguments]))
 
 
 def fail(error: DqnError | Stopped, as_json: bool) -> NoReturn:

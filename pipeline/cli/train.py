@@ -2,7 +2,7 @@ from dataclasses import asdict
 
 from pipeline.cli import output
 from pipeline.cli import training_options as shared
-from pipeline.cli.options import Home, Json
+from pipeline.cli.options import Home, Json, assigned
 
 
 def command(
@@ -28,7 +28,7 @@ def command(
             preset=preset,
             steps=steps,
             seed=seed,
-            overrides=shared.overrides(assignments),
+            overrides=assigned(assignments),
             run_id=run_id,
             continue_from=continue_from,
             progress=progress,

@@ -1,7 +1,7 @@
 """The options that `train` and `run` share."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -25,9 +25,3 @@ ContinueFrom = Annotated[
     str | None,
     typer.Option(metavar="RUN_ID|latest", help="Start from that run's last checkpoint."),
 ]
-
-
-def overrides(assignments: list[str] | None) -> dict[str, Any]:
-    from trainer.dqn.config import parse_assignment
-
-    return dict(map(parse_assignment, assignments or []))

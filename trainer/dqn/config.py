@@ -46,17 +46,6 @@ def changes(values: Mapping[str, Any]) -> Changes:
     return found
 
 
-def parse_assignment(text: str) -> tuple[str, Any]:
-    """`KEY=VALUE`, where the value is TOML or a bare word."""
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise BadInput(f"--set takes KEY=VALUE, not {text!r}.")
-    try:
-        return key, tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
-        return key, value
-
-
 def read(path: Path) -> Changes:
     """The settings in a TOML file."""
     try:

@@ -47,6 +47,7 @@ def learn(plan: Plan, progress: Progress) -> float:
     with games, _deferred_signals() as signals:
         started = saved_at = shown_at = time.monotonic()
         try:
+            save()  # a continued run no longer needs its parent
             for step in loop.run(games, last_step):
                 if signals:
                     break

@@ -31,7 +31,7 @@ def is_atari(name: str) -> bool:
 
 
 def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).lower()
+    return re.sub(r"['\u2019]s\b|[\W_]", "", name.lower())
 
 
 @cache

@@ -1,0 +1,103 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from pipeline.cli import output
+from pipeline.cli import training_options as shared
+from pipeline.cli.options import Home, Json, assigned, count_option
+from serving.errors import BadInput
+
+
+def command(
+    context: typer.Context,
+    config_file: shared.ConfigFile = None,
+    env: shared.Env = None,
+    preset: shared.Preset = None,
+    steps: shared.Steps = None,
+    seed: shared.Seed = None,
+    episodes: Annotated[
+        int | None, count_option("Games to evaluate on, and the most for the gate. Default: 100.")
+    ] = None,
+    assignments: shared.Assignments = None,
+    run_id: shared.RunId = None,
+    continue_from: shared.ContinueFrom = None,
+    name: Annotated[
+        str | None, typer.Option(help="The name to serve it under. Default: its game's.")
+    ] = None,
+    publish: Annotated[bool, typer.Option(help="Make the model live if the gate lets it.")] = True,
+    demo: Annotated[
+        bool, typer.Option("--demo", help="End with a game through the embedded server.")
+    ] = False,
+    workers: Annotated[
+        int | None, count_option("Processes that evaluate. Default: one for each core.")
+    ] = None,
+    home: Home = None,
+    as_json: Json = False,
+) -> None:
+    """Train, export, evaluate, report and publish. Flags after -- go to Beam.
+
+    The same command continues a run that was stopped. Exits with 3 if the gate refuses.
+    """
+    from pipeline.gate import REFUSED
+    from pipeline.report import words
+    from pipeline.run import run
+
+    if demo and not publish:
+        raise BadInput("--demo plays the published model, so it cannot go with --no-publish.")
+    finished = run(
+        config_file,
+        home=home,
+        env=env,
+        preset=preset,
+        steps=steps,
+        seed=seed,
+        overrides=assigned(assignments),
+        run_id=run_id,
+        continue_from=continue_from,
+        episodes=episodes,
+        name=name,
+        publish_model=publish,
+        workers=workers,
+        beam_args=context.obj,
+        display=output.progress,
+    )
+    evaluation, publication = finished.evaluation, finished.publication
+    result: dict[str, Any] = vars(finished) | {
+        "evaluation": evaluation.summary.model_dump(exclude={"format_version", "manifest"})
+        | {"out": evaluation.out},
+        "version": publication and publication.version,
+    }
+    lines = [
+        f"Run:     {finished.run_id}, {finished.steps:,} steps",
+        f"Score:   {words.score_text(evaluation)}",
+        f"Model:   {finished.model_dir}",
+        f"Report:  {finished.report}",
+    ]
+    at_home = ["--home", home] if home else []
+    if not publication:
+        lines += ["Next:", f"  {output.command_line('publish', finished.model_dir, *at_home)}"]
+    else:
+        lines.append(f"Gate:    {publication}")
+    if publication and publication.version:
+        if demo:
+            result["played"] = _play_through_server(home, publication.name)
+            lines.append(f"Served:  {result['played']}")
+        lines += [
+            "Next:",
+            f"  {output.command_line('serve', *at_home)} &",
+            f"  {output.command_line('play', '--model', publication.name, '--video', 'game.mp4')}",
+        ]
+    output.show(result, as_json, *lines)
+    if publication and publication.refused:
+        raise typer.Exit(REFUSED)
+
+
+def _play_through_server(home: Path | None, name: str) -> object:
+    from pipeline.play import play
+    from serving.registry import Registry
+    from serving.server import Server
+    from trainer.runs import home_dir
+
+    with Server(Registry(home_dir(home)).config_file, port=0) as server:
+        return play(name, server.address)

@@ -1,0 +1,119 @@
+"""Can this machine train, evaluate and serve? Each finding says how to fix what is wrong."""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from serving.address import DEFAULT_SERVER
+from serving.contract import TODAY
+from serving.errors import DqnError
+from serving.resources import cores, memory_bytes
+from trainer import envs
+from trainer.dqn import config
+from trainer.dqn.capacity import check_memory, ring_size, slot_bytes
+from trainer.dqn.settings import Settings
+from trainer.dqn.states import StateLayout
+from trainer.runs import home_dir
+
+REINSTALL = "Reinstall dqn into a new Python 3.11 environment (in a checkout: make setup)."
+SERVER_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    ok: bool
+    detail: str
+    fix: str = ""
+
+
+def doctor(*, home: Path | str | None = None, server: str | None = None) -> list[Finding]:
+    """Check the installation and the machine. Only a `server` that is named must be up."""
+    folder = home_dir(home)
+    checks: list[tuple[str, Callable[[], str], str]] = [
+        ("versions", _versions, REINSTALL),
+        ("roms", _roms, f"The ROMs ship inside ale-py. Unset ALE_ROMS_DIR, or: {REINSTALL}"),
+        ("tensorflow", _tensorflow, REINSTALL),
+        ("memory", _memory, "Raise the container's memory limit, or use that setting."),
+        ("disk", lambda: _disk(folder), "Free some space (dqn prune), or choose another --home."),
+        ("server", lambda: _server(server), "Start it (dqn serve), or correct --server."),
+    ]
+    findings = []
+    for name, check, fix in checks:
+        try:
+            findings.append(Finding(name, True, check()))
+        except Exception as error:  # a broken installation can fail in any way
+            findings.append(Finding(name, False, str(error), fix))
+    return findings
+
+
+def _versions() -> str:
+    wanted = [Requirement(line) for line in metadata.requires("dqn") or []]
+    found = {need: metadata.version(need.name) for need in wanted if not need.marker}
+    if wrong := [
+        f"{need} (found {have})" for need, have in found.items() if have not in need.specifier
+    ]:
+        raise DqnError(f"dqn needs {', '.join(wrong)}.")
+    return f"dqn {metadata.version('dqn')}, and its {len(found)} dependencies fit."
+
+
+def _roms() -> str:
+    with envs.make_games(envs.describe("pong"), TODAY, count=1) as games:
+        games.reset()
+    return "Pong loads and starts."
+
+
+def _tensorflow() -> str:
+    from trainer.dqn.backend import tf
+
+    gpus = len(tf.config.list_physical_devices("GPU"))
+    return f"{tf.__version__} loads with TF-Agents, on {cores()} cores and {gpus} GPUs."
+
+
+def _default_run() -> tuple[StateLayout, Settings]:
+    settings = config.resolve({})
+    return StateLayout(envs.describe(settings.env), settings.network.downsample), settings
+
+
+def _memory() -> str:
+    check_memory(*_default_run())
+    return f"{memory_bytes() / 1e9:.1f} GB, enough for a default run."
+
+
+def _disk(home: Path) -> str:
+    folder = next(path for path in (home, *home.parents) if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise DqnError(f"{folder} cannot be written: {error.strerror}.") from None
+    layout, settings = _default_run()
+    # Two checkpoints can hold different replays.
+    free, needed = shutil.disk_usage(folder).free, 2 * ring_size(settings) * slot_bytes(layout)
+    if free < needed:
+        raise DqnError(
+            f"{free / 1e9:.1f} GB are free, and a default run may need {needed / 1e9:.1f}."
+        )
+    return f"{free / 1e9:.1f} GB free for {home}."
+
+
+def _server(server: str | None) -> str:
+    import grpc
+
+    from serving.client import Client, ServerError
+
+    address = server or DEFAULT_SERVER
+    try:
+        with Client(None, address, timeout=SERVER_SECONDS, retry_seconds=0) as client:
+            return f"{address} serves {', '.join(client.models()) or 'no model'}."
+    except DqnError as error:
+        down = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+        if not (isinstance(error, ServerError) and error.code in down):
+            return f"{address} answers. `dqn status --server` shows what it has loaded."
+        if server:
+            raise
+        return f"None runs at {address}. `dqn serve` starts one."
