@@ -48,13 +48,9 @@ def evaluate(
     """
     started = time.monotonic()
     models = [models] if isinstance(models, Path | str | RandomPolicy) else models
-    episodes = _within("episodes", episodes, 1, MAX_EPISODES)
-    seed = _within("seed", seed, 0, 2**63 - 1)
     if not models:
         raise BadInput("Name at least one model to evaluate.")
-    _within("number of games for all models together", episodes * len(models), 1, MAX_GAMES)
-    runner = check_beam_args(beam_args)
-    workers = _worker_count(workers, runner, episodes * len(models))
+    episodes, seed, workers, runner = check_job(episodes, seed, workers, beam_args, len(models))
 
     given = [Series.of(model, seed, conditions, overrides or {}, beam_args) for model in models]
     series = {one.key: one for one in reversed(given)}  # a model named twice plays once
@@ -99,6 +95,17 @@ def evaluate(
     return [evaluations[one.key] for one in given]
 
 
+def check_job(
+    episodes: int, seed: int, workers: int | None, beam_args: Sequence[str], models: int = 1
+) -> tuple[int, int, int, Runner]:
+    """Refuse a job that cannot run. Returns its episodes, seed, workers and runner."""
+    episodes = _within("number of episodes", episodes, 1, MAX_EPISODES)
+    seed = _within("seed", seed, 0, 2**63 - 1)
+    games = _within("number of games for all models together", episodes * models, 1, MAX_GAMES)
+    runner = check_beam_args(beam_args)
+    return episodes, seed, _worker_count(workers, runner, games), runner
+
+
 def _within(what: str, typed: object, least: int, most: int) -> int:
     with suppress(ValueError):
         if least <= (number := whole_number(typed)) <= most:
@@ -112,7 +119,8 @@ def _worker_count(asked: int | None, runner: Runner, games: int) -> int:
         # A cluster's size is unknown here, so it gets as many shares as keep their batches full.
         spread = min(math.ceil(games / (4 * BATCH)), MAX_WORKERS)
         return min(cores(), fit) if runner.local else max(cores(), spread)
-    workers = _within("workers", runner.workers if asked is None else asked, 1, MAX_WORKERS)
+    asked = runner.workers if asked is None else asked
+    workers = _within("number of workers", asked, 1, MAX_WORKERS)
     if runner.local and min(workers, games) > fit:
         raise BadInput(f"{workers} workers would not fit in memory. Use --workers {fit} or fewer.")
     return workers
