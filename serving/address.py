@@ -19,7 +19,8 @@ def split(server: str) -> tuple[str, int]:
     typed = server.strip().removeprefix("dns:///")
     with suppress(ValueError):
         parts = urlsplit(f"//{typed}")
-        if parts.hostname and parts.netloc == typed and parts.port != 0 and "@" not in typed:
+        plain = parts.netloc == typed and "@" not in typed and not typed.isdecimal()
+        if plain and parts.hostname and parts.port != 0:
             return parts.hostname, parts.port or PORT
     raise BadInput(f"The server {server!r} is not HOST:PORT, such as {DEFAULT_SERVER}.")
 

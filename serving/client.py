@@ -68,10 +68,9 @@ class Client:
             raise BadInput(f"The timeout must be above 0 and at most a day, not {timeout} s.")
         if name is not None:
             self.name = check_name(name, "model name")
-        host, port = address.split(server)
-        self.server = address.join(host, port)
+        self.server = server if server.startswith("unix:") else address.join(*address.split(server))
         self._version, self._timeout, self._retry_seconds = version, timeout, retry_seconds
-        self._channel = _open_channel(self.server, host, tls)
+        self._channel = _open_channel(self.server, tls)
         self._predictions = protos.prediction_service_pb2_grpc.PredictionServiceStub(self._channel)
 
     @cached_property
@@ -204,7 +203,8 @@ class Client:
         return f"{server} answered {error.code().name}: {error.details()}"
 
 
-def _open_channel(server: str, host: str, tls: Tls) -> grpc.Channel:
+def _open_channel(server: str, tls: Tls) -> grpc.Channel:
+    local = server.startswith(("localhost:", "127.0.0.1:", "[::1]:"))
     options: list[tuple[str, int | str]] = [
         # Every address of a headless Service takes its turn.
         ("grpc.service_config", json.dumps({"loadBalancingConfig": [{"round_robin": {}}]})),
@@ -213,9 +213,9 @@ def _open_channel(server: str, host: str, tls: Tls) -> grpc.Channel:
         ("grpc.max_reconnect_backoff_ms", 500),
         ("grpc.dns_min_time_between_resolutions_ms", 1000),
         ("grpc.use_local_subchannel_pool", 1),
-        ("grpc.enable_http_proxy", int(host not in ("localhost", "127.0.0.1", "::1"))),
+        ("grpc.enable_http_proxy", int(not local)),
     ]
-    target = f"dns:///{server}"
+    target = server if server.startswith("unix:") else f"dns:///{server}"
     if not tls:
         return grpc.insecure_channel(target, options)
     if tls is True:

@@ -7,6 +7,7 @@ from serving.contract import FRAME_SIZE, FRAME_STACK
 from serving.errors import BadInput
 
 SCREEN_WIDTH = 160  # the height is 210 in most games
+AIR_RAID_HEIGHT = 250
 # The emulator's own weights for red, green and blue. OpenCV's are a grey level off in places.
 LUMINANCE = np.array([0.2989, 0.5870, 0.1140])
 
@@ -52,4 +53,11 @@ def _grey(screen: ArrayLike) -> np.ndarray:
             f"A raw screen is uint8 [210, 160, 3] or [210, 160], and this one is "
             f"{screen.dtype} {list(screen.shape)}."
         )
-    return screen if screen.ndim == 2 else np.rint(screen @ LUMINANCE).astype(np.uint8)
+    if screen.ndim == 2:
+        return screen
+    if len(screen) == AIR_RAID_HEIGHT:
+        raise BadInput(
+            "Pass this game's grey screens: at a height of 250, the emulator can draw one colour "
+            "for several greys."
+        )
+    return np.rint(screen @ LUMINANCE).astype(np.uint8)

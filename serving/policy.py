@@ -10,6 +10,7 @@ from serving.backend import tf
 from serving.contract import ACTION, OBSERVATION, Q_VALUES, SIGNATURE, Manifest
 from serving.errors import BadInput
 from serving.observations import as_batch
+from serving.repeatable import Repeatable, Run
 from serving.resources import cores
 
 # isort: split
@@ -28,12 +29,10 @@ class Policy:
     def __init__(self, model_dir: Path | str, threads: int = 0, *, repeatable: bool = True) -> None:
         """`threads` is how many cores one call may use; 0 means all.
 
-        `repeatable` gives a lone row the very Q-values that it has in a batch, at the cost of two.
+        `repeatable` gives a row the very same Q-values in any batch, at the cost of some padding.
         """
         self.dir = Path(model_dir)
         self.manifest = Manifest.read(self.dir)
-        # One row rounds differently from two or more, and under oneDNN can be far slower.
-        self._pad = repeatable or _pywrap_util_port.IsMklEnabled()
         config = tf.compat.v1.ConfigProto(
             intra_op_parallelism_threads=threads or cores(),
             inter_op_parallelism_threads=-1,  # the caller's thread runs the graph
@@ -44,6 +43,10 @@ class Policy:
         except Exception as error:  # damage can surface as any error of the loader
             self.close()
             raise self._damaged(error) from error
+        if repeatable:
+            self._run = Repeatable(self._run, self.manifest.interface)
+        elif _pywrap_util_port.IsMklEnabled():
+            self._run = _never_alone(self._run)
 
     def __call__(self, observations: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The greedy actions `[N]` and Q-values `[N, actions]`. One observation counts as N = 1."""
@@ -51,14 +54,11 @@ class Policy:
 
     def run(self, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The same, for a batch that is known to have the model's shape and dtype."""
-        count = len(batch)
-        if count == 0:
+        if len(batch) == 0:
             width = len(self.manifest.interface.actions)
             return np.zeros(0, np.int64), np.zeros((0, width), np.float32)
-        if count == 1 and self._pad:
-            batch = np.concatenate([batch, batch])
         actions, q_values = self._run(batch)
-        return actions[:count], q_values[:count]
+        return actions, q_values
 
     def warm_up(self) -> None:
         """Replay the warm-up requests. As in TF Serving, damaged ones condemn the model."""
@@ -96,7 +96,7 @@ class Policy:
             feed=[answer.inputs[OBSERVATION].name],
             fetch=[answer.outputs[name].name for name in (ACTION, Q_VALUES)],
         )
-        self._run = self._session._make_callable_from_options(options)
+        self._run: Run = self._session._make_callable_from_options(options)
 
         probe = np.zeros((2, *interface.observation_shape), interface.observation_dtype)
         probe[1] = 255 if probe.dtype == np.uint8 else 0
@@ -107,9 +107,19 @@ class Policy:
             raise ValueError("its Q-values are not finite")
 
     def _damaged(self, error: Exception, context: str = "") -> BadInput:
+        # The session buries an operation's own message under a heading and a stack trace.
+        while isinstance(error.__context__, tf.errors.OpError):
+            error = error.__context__
         cause = getattr(error, "message", None) or str(error) or type(error).__name__
-        # TensorFlow wraps a failed operation's message in a stack trace; "Detected at node ..."
-        # opens it, and the cause follows the line that names the node.
-        cause = cause.rpartition("\nNode: ")[2].partition("\n")[2] if "\nNode: " in cause else cause
         line = cause.strip().partition("\n")[0][:300].rstrip(".")
         return BadInput(f"The model in {self.dir} is damaged: {context}{line}.")
+
+
+def _never_alone(run: Run) -> Run:
+    """With oneDNN, one row takes a hundred times as long as two on some processors."""
+
+    def padded(batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        actions, q_values = run(batch.repeat(2, axis=0) if len(batch) == 1 else batch)
+        return actions[: len(batch)], q_values[: len(batch)]
+
+    return padded

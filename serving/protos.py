@@ -82,7 +82,7 @@ def fill(tensor: TensorProto, array: np.ndarray, *, listed: bool = False) -> Non
 
 
 def to_array(tensor: TensorProto) -> np.ndarray:
-    """A read-only array of a tensor's values, of which one may stand for all."""
+    """A tensor's values, of which one may stand for all. Only listed values are copied."""
     (dtype, field), shape = _FIELDS[tensor.dtype], shape_of(tensor)
     size = math.prod(shape)
     if content := tensor.tensor_content:

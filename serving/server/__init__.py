@@ -71,8 +71,8 @@ class Server:
     def start(self) -> Self:
         """Return when the models are loaded and warm."""
         with ExitStack() as running:
-            batcher = Batcher(self._workers, self._max_queued)
-            running.callback(batcher.close)
+            self._batcher = Batcher(self._workers, self._max_queued)
+            running.callback(self._batcher.close)
             transport = Transport(self._host, self._port, MAX_REQUEST_BYTES, self._tls)
             running.callback(transport.stop, self._grace_seconds)
             self.address = address.join(transport.host, transport.port)
@@ -87,7 +87,7 @@ class Server:
                 watcher.start()
                 running.callback(watcher.join)
                 running.callback(stopping.set)
-            transport.start(Services(self._catalog, batcher).handlers())
+            transport.start(Services(self._catalog, self._batcher).handlers())
             self._running = running.pop_all()
         return self
 

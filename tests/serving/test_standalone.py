@@ -1,0 +1,59 @@
+"""An export in the C++ loader, with none of our code."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from grpc import StatusCode
+
+from serving.policy import Policy
+from tests import models
+from trainer.dqn import train
+
+EXAMPLES = [path.parent for path in Path(__file__).parents[2].glob("examples/*/saved_model.pb")]
+
+
+@pytest.mark.parametrize(
+    ("source", "onednn"),
+    [("2015", "0"), ("2015", "1"), ("trained", "0"), *((example, "0") for example in EXAMPLES)],
+)
+def test_it_answers_as_in_python_and_refuses_other_shapes(tmp_path, source, onednn):
+    if source == "trained":
+        overrides = {"replay.warmup_steps": 200, "replay.capacity": 1000}
+        model_dir = train(home=tmp_path, env="catch", steps=600, overrides=overrides).model_dir
+    else:
+        model_dir = models.nature_model(tmp_path / "model") if source == "2015" else source
+    policy = Policy(model_dir)
+    height, width, depth = policy.manifest.interface.observation_shape
+    shapes = [
+        (3, height, width, depth),
+        # Without a check in the graph, convolutions answer the next two with an action.
+        (1, height + 1, width + 1, depth),
+        (1, height, width, 2 * depth),
+        (1, depth, height, width),
+        (height, width, depth),
+    ]
+    batches = [np.random.default_rng(0).integers(0, 256, shape, np.uint8) for shape in shapes]
+    files = [tmp_path / f"{number}.npy" for number in range(len(batches))]
+    for file, batch in zip(files, batches, strict=True):
+        np.save(file, batch)
+    signature = policy.signatures["serving_default"]
+    names = signature.inputs["observation"].name, signature.outputs["q_values"].name
+    done = subprocess.run(
+        [sys.executable, "-I", Path(__file__).with_name("c_loader.py"), model_dir, *names, *files],
+        env=os.environ | {"TF_ENABLE_ONEDNN_OPTS": onednn},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    (code, q_values), *refusals = json.loads(done.stdout)
+    assert code == 0, q_values
+    assert np.ptp(q_values) > 0.01
+    np.testing.assert_allclose(q_values, policy(batches[0])[1].ravel(), atol=1e-4)
+    for code, message in refusals:
+        assert code == StatusCode.INVALID_ARGUMENT.value[0]
+        assert f"expected shape [?,{height},{width},{depth}]" in message
