@@ -9,10 +9,8 @@ RUN pip install --no-cache-dir uv \
     && uv pip install --system --no-cache --compile-bytecode \
         --requirements pyproject.toml --extra dask --constraints requirements.lock
 
-COPY setup.py README.md ./
-COPY pipeline pipeline
-COPY serving serving
-COPY trainer trainer
+# Dockerfile.dockerignore lets in the packages and nothing else.
+COPY . .
 RUN pip install --no-cache-dir --no-deps . && install -d -o 10001 -g 10001 /data
 
 # In the cluster only /data and /tmp can be written. The user has no entry in /etc/passwd.

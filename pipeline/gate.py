@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.evaluation import MAX_EPISODES, RandomPolicy, evaluate
+from pipeline.evaluation import RandomPolicy, evaluate
+from pipeline.evaluation.stage import check_job
 from pipeline.probe import Probe, Unfit
 from pipeline.verdict import Verdict, judge, looks
 from serving.contract import TODAY, Manifest
@@ -47,9 +48,9 @@ def publish(
     model_dir = Path(model_dir).expanduser()
     interface = Manifest.read(model_dir).interface
     name = check_model_name(interface.default_name if name is None else name)
-    fewest = 1 if force else 2  # a confidence bound takes two games
-    if not fewest <= episodes <= MAX_EPISODES:
-        raise BadInput(f"The gate plays {fewest} to {MAX_EPISODES:,} episodes, not {episodes:,}.")
+    episodes, *_ = check_job(episodes, 0, workers, beam_args)
+    if episodes < 2 and not force:
+        raise BadInput("The gate needs at least 2 episodes for a confidence bound.")
     registry = Registry(home_dir(home))
     with registry.candidate(model_dir) as candidate:
         manifest = Manifest.read(candidate)

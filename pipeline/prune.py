@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,9 +51,9 @@ def prune(
         hidden += _prune_runs(home, max(keep, 1), older_than_days, pruned)
         hidden += _prune_versions(Registry(home), keep, pruned)
     finally:
-        # Deleting is the slow part, so it is done outside the locks.
-        for path in filter(None, hidden):
-            remove(path)
+        # Deleting waits on the disk, so it is done outside the locks, and many at a time.
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(remove, filter(None, hidden)))
     return pruned
 
 

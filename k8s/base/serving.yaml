@@ -72,8 +72,8 @@ spec:
             # A client looks for pods again only when a connection ends.
             - --grpc_channel_arguments=grpc.max_connection_age_ms=30000
           env:
-            # As in evaluation. batching.config keeps it from its slow case, a batch of one.
-            - {name: TF_ENABLE_ONEDNN_OPTS, value: "1"}
+            # With oneDNN a batch of one is slower, on some processors a hundred times.
+            - {name: TF_ENABLE_ONEDNN_OPTS, value: "0"}
           ports:
             - {name: grpc, containerPort: 8500}
             - {name: http, containerPort: 8501}

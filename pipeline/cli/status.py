@@ -1,15 +1,16 @@
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.console import RenderableType
-from rich.table import Column, Table
+from rich.table import Table
 
 from pipeline.cli import output
 from pipeline.cli.options import Home, Json, count_option
-from pipeline.status import MAX_AGE_HOURS, MAX_REFUSALS, ModelStatus, Status, status
+from pipeline.status import MAX_AGE_HOURS, MAX_REFUSALS, ModelStatus, RunStatus, Status, status
+from trainer.runs import FINISHED
 
 
 def command(
@@ -55,11 +56,8 @@ def _describe(found: Status, last: int) -> Iterator[RenderableType]:
             _version_rows(model, last),
         )
     yield from _table(
-        ("run", "updated (UTC)", "game", "steps", "outcome", "detail"),
-        [
-            (run.run_id, run.updated, run.env, run.steps, run.outcome, run.detail)
-            for run in found.runs[-last:]
-        ],
+        ("run", "updated (UTC)", "steps", "outcome"),
+        [(run.run_id, run.updated, run.steps, _outcome(run)) for run in found.runs[-last:]],
     )
     yield from _table(
         ("history (UTC)", "name", "action", "version", "reason"),
@@ -76,6 +74,12 @@ def _headline(model: ModelStatus) -> str:
     if model.held:
         parts.append(f"held until `dqn release {model.name}`")
     return "; ".join(parts)
+
+
+def _outcome(run: RunStatus) -> str:
+    """The gate's reasons are in the history already."""
+    said = run.detail and run.outcome not in FINISHED
+    return f"{run.outcome}: {run.detail}" if said else run.outcome
 
 
 def _version_rows(model: ModelStatus, last: int) -> list[tuple[object, ...]]:
@@ -99,11 +103,11 @@ def _version_rows(model: ModelStatus, last: int) -> list[tuple[object, ...]]:
     return rows
 
 
-def _table(headers: Iterable[str], rows: list[tuple[object, ...]]) -> Iterator[RenderableType]:
+def _table(headers: Sequence[str], rows: list[tuple[object, ...]]) -> Iterator[RenderableType]:
     if rows:
-        table = Table(
-            *(Column(text, overflow="fold") for text in headers), box=None, pad_edge=False
-        )
+        table = Table(box=None, pad_edge=False)
+        for header in headers:
+            table.add_column(header, overflow="fold", no_wrap=header != headers[-1])
         for row in rows:
             table.add_row(*map(_cell, row))
         yield from ("", table)

@@ -98,21 +98,17 @@ def test_serving_pods_drain_and_read_the_models_only(build):
     assert models["mountPath"] == f"/data/{models['subPath']}"
 
 
-def test_tf_serving_never_runs_a_batch_of_one():
+def test_tf_serving_runs_without_onednn_and_takes_our_largest_requests(build):
+    container = main_container(build("production")["Deployment/dqn-serving"])
+    assert {"name": "TF_ENABLE_ONEDNN_OPTS", "value": "0"} in container["env"]
     text = (ROOT / "k8s/base/batching.config").read_text()
-    sizes = [int(n) for n in re.search(r"^allowed_batch_sizes: \[(.*)\]", text, re.M)[1].split(",")]
     largest = int(re.search(r"^max_batch_size \{ value: (\d+)", text, re.M)[1])
-    assert sizes == sorted(set(sizes))
-    assert sizes[0] == 2
-    assert sizes[-1] == largest >= max(ROWS_PER_REQUEST, *WARMUP_BATCHES)
+    assert largest >= max(ROWS_PER_REQUEST, *WARMUP_BATCHES)
 
 
-def test_the_image_holds_every_package_and_nothing_else():
-    dockerfile = (ROOT / "k8s/Dockerfile").read_text()
-    copied = {
-        name for line in re.findall(r"^COPY (.+) \S+$", dockerfile, re.M) for name in line.split()
-    }
+def test_the_image_is_given_every_package_and_what_builds_them():
     let_in = re.findall(r"^!(.+)", (ROOT / "k8s/Dockerfile.dockerignore").read_text(), re.M)
-    find = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    assert copied == set(let_in) >= {name.rstrip("*") for name in find["find"]["include"]}
-    assert all((ROOT / name).exists() for name in copied)
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    patterns = project["tool"]["setuptools"]["packages"]["find"]["include"]
+    needed = {re.match(r"\w+", pattern)[0] for pattern in patterns}
+    assert set(let_in) >= needed | {"setup.py", "pyproject.toml", project["project"]["readme"]}

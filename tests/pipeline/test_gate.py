@@ -170,9 +170,9 @@ def test_a_crash_condemns_the_model_but_a_kill_does_not(models, ending):
 
 def test_bad_input_is_refused_before_any_work(dqn, registry, models, tmp_path, no_games):
     assert "not an exported model" in dqn("publish", tmp_path, status=2)["error"]
-    for episodes in (1, "1e7"):
-        error = dqn("publish", models["good"], "--episodes", episodes, status=2)["error"]
-        assert "2 to 1,000,000 episodes" in error
+    causes = {"--episodes=1": "at least 2", "--episodes=1e7": "1,000,000", "--workers=0": "workers"}
+    for option, cause in causes.items():
+        assert cause in dqn("publish", models["good"], option, status=2)["error"]
     assert not registry.dir.exists()
 
 
