@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import grpc
 import numpy as np
@@ -26,7 +26,7 @@ ATTEMPTS_AT_ONE_VERSION = 5
 # A server that is shutting down cancels the calls that it has not begun.
 RETRIED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
-Tls = bool | Path | str | grpc.ChannelCredentials
+Tls: TypeAlias = bool | Path | str | grpc.ChannelCredentials
 
 
 class Prediction(NamedTuple):
@@ -155,8 +155,7 @@ class Client:
     def _describe(self) -> tuple[Manifest, int]:
         request = self._request(contract.MANIFEST_SIGNATURE)
         tensor = request.inputs[contract.MANIFEST_INPUT]
-        tensor.dtype = protos.types_pb2.DT_STRING
-        tensor.tensor_shape.dim.add(size=1)
+        protos.declare(tensor, protos.types_pb2.DT_STRING, (1,))
         tensor.string_val.append(b"")
         response = self._call(self._predictions.Predict, request)
         text = b"".join(response.outputs[contract.MANIFEST_OUTPUT].string_val)

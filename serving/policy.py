@@ -26,6 +26,8 @@ class Policy:
     is refused. Several threads may call one policy.
     """
 
+    _run: Run
+
     def __init__(self, model_dir: Path | str, threads: int = 0, *, repeatable: bool = True) -> None:
         """`threads` is how many cores one call may use; 0 means all.
 
@@ -96,7 +98,7 @@ class Policy:
             feed=[answer.inputs[OBSERVATION].name],
             fetch=[answer.outputs[name].name for name in (ACTION, Q_VALUES)],
         )
-        self._run: Run = self._session._make_callable_from_options(options)
+        self._run = self._session._make_callable_from_options(options)
 
         probe = np.zeros((2, *interface.observation_shape), interface.observation_dtype)
         probe[1] = 255 if probe.dtype == np.uint8 else 0

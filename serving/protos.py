@@ -54,7 +54,7 @@ with _tensorflow_as_empty_package():
     )
 
 # For each dtype of the contract: its number, and the field that lists its values.
-_DTYPES = {
+_DTYPES: dict[np.dtype, tuple[int, str]] = {
     np.dtype("uint8"): (types_pb2.DT_UINT8, "int_val"),
     np.dtype("int64"): (types_pb2.DT_INT64, "int64_val"),
     np.dtype("float32"): (types_pb2.DT_FLOAT, "float_val"),
@@ -70,20 +70,22 @@ def shape_of(tensor: TensorProto) -> tuple[int, ...]:
     return tuple([dimension.size for dimension in tensor.tensor_shape.dim])
 
 
-def fill(tensor: TensorProto, array: np.ndarray, *, listed: bool = False) -> None:
-    """Put an array in an empty tensor: as bytes, or `listed` as TF Serving's answers are."""
-    tensor.dtype, field = _DTYPES[array.dtype]
-    for size in array.shape:
+def declare(tensor: TensorProto, dtype: int, shape: tuple[int, ...]) -> None:
+    """Give an empty tensor its dtype and shape."""
+    tensor.dtype = dtype
+    for size in shape:
         tensor.tensor_shape.dim.add(size=size)
-    if listed:
-        getattr(tensor, field).extend(array.ravel().tolist())
-    else:
-        tensor.tensor_content = array.tobytes()
 
 
-def to_array(tensor: TensorProto) -> np.ndarray:
-    """A tensor's values, of which one may stand for all. Only listed values are copied."""
-    (dtype, field), shape = _FIELDS[tensor.dtype], shape_of(tensor)
+def fill(tensor: TensorProto, array: np.ndarray) -> None:
+    """Put an array in an empty tensor as bytes, which is far cheaper than listing its values."""
+    declare(tensor, _DTYPES[array.dtype][0], array.shape)
+    tensor.tensor_content = array.tobytes()
+
+
+def to_array(tensor: TensorProto, shape: tuple[int, ...] | None = None) -> np.ndarray:
+    """A tensor's values, of which one may stand for all. `shape` saves reading it again."""
+    (dtype, field), shape = _FIELDS[tensor.dtype], shape or shape_of(tensor)
     size = math.prod(shape)
     if content := tensor.tensor_content:
         if len(content) != size * dtype.itemsize:

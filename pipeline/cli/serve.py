@@ -57,7 +57,11 @@ def command(
         if not server.versions:
             log.warning("Nothing is live in %s yet. It is served once it is published.", source)
         result = {"address": server.address, "models": server.versions}
-        elsewhere = f" --server {server.address}" * (server.address != address.DEFAULT_SERVER)
-        output.show(result, as_json, f"Ready at {server.address}. Try: dqn play{elsewhere}")
+        play = ["play"]
+        play += ["--server", server.address] * (server.address != address.DEFAULT_SERVER)
+        play += ["--model", min(server.versions, default="")] * (len(server.versions) > 1)
+        play += ["--tls"] * bool(tls)
+        hint = f"Try, in another terminal: {output.command_line(*play)}"
+        output.show(result, as_json, f"Ready at {server.address}. Ctrl-C stops it.", hint)
         while True:
             time.sleep(1)  # in short naps, since a signal may land on another thread

@@ -9,7 +9,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from serving import address, model_config
+from serving import model_config
+from serving.address import HOST, PORT, join
 from serving.contract import Manifest
 from serving.errors import BadInput, DqnError
 from serving.files import check_name
@@ -33,8 +34,8 @@ class Server:
         source: Path | str,
         *,
         name: str | None = None,
-        host: str = address.HOST,
-        port: int = address.PORT,
+        host: str = HOST,
+        port: int = PORT,
         tls: tuple[Path | str, Path | str] | None = None,
         workers: int | None = None,
         max_queued: int = MAX_QUEUED_REQUESTS,
@@ -75,7 +76,7 @@ class Server:
             running.callback(self._batcher.close)
             transport = Transport(self._host, self._port, MAX_REQUEST_BYTES, self._tls)
             running.callback(transport.stop, self._grace_seconds)
-            self.address = address.join(transport.host, transport.port)
+            self.address = join(transport.host, transport.port)
             if self._name:
                 self._catalog.load(self._name, _version_of(self._source), self._source)
             else:

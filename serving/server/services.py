@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -45,33 +46,14 @@ class Services:
     def _predict(self, request: Any, call: Call) -> None:
         spec = request.model_spec
         version, policy = self._find(spec)
-        response = predict_pb2.PredictResponse()
-        response.model_spec.name, response.model_spec.version.value = spec.name, version
-        response.model_spec.signature_name = signature = spec.signature_name or contract.SIGNATURE
-
+        signature = spec.signature_name or contract.SIGNATURE
         if signature == contract.SIGNATURE:
             outputs = _wanted_outputs(request, ACTION, Q_VALUES)
             rows = _observations(_only_input(request, OBSERVATION), policy.manifest.interface)
-
-            def encode(*answers: Any) -> bytes:
-                for name, array in zip((ACTION, Q_VALUES), answers, strict=True):
-                    if name in outputs:
-                        protos.fill(response.outputs[name], array, listed=True)
-                return response.SerializeToString()
-
+            encode = partial(_encode, spec.name, version, outputs)
             self._batcher.submit(policy, Job(rows, call, encode))
         elif signature == contract.MANIFEST_SIGNATURE:
-            _wanted_outputs(request, contract.MANIFEST_OUTPUT)
-            asked = _only_input(request, contract.MANIFEST_INPUT)
-            shape = protos.shape_of(asked)
-            if asked.dtype != types_pb2.DT_STRING or len(shape) != 1:
-                raise BadInput(f"The signature {signature!r} takes strings [N].")
-            _check_size(shape[0], len(policy.manifest_json))
-            output = response.outputs[contract.MANIFEST_OUTPUT]
-            output.dtype = types_pb2.DT_STRING
-            output.tensor_shape.dim.add(size=shape[0])
-            output.string_val.extend([policy.manifest_json] * shape[0])
-            call.answer(response.SerializeToString())
+            call.answer(_describe(request, version, policy.manifest_json))
         else:
             raise Refusal(
                 StatusCode.FAILED_PRECONDITION, f'Serving signature key "{signature}" not found.'
@@ -150,6 +132,49 @@ def _parsing(message_type: Any, method: Callable[[Any, Call], None]) -> Handler:
     return handle
 
 
+def _encode(
+    name: str, version: int, outputs: tuple[str, ...], actions: np.ndarray, q_values: np.ndarray
+) -> bytes:
+    """An answer, with its values listed as TF Serving's are."""
+    response = predict_pb2.PredictResponse()
+    response.CopyFrom(_blank_answer(name, version, outputs, q_values.shape))
+    if ACTION in outputs:
+        response.outputs[ACTION].int64_val.extend(actions.tolist())
+    if Q_VALUES in outputs:
+        response.outputs[Q_VALUES].float_val.extend(q_values.ravel().tolist())
+    return response.SerializeToString()
+
+
+@lru_cache(maxsize=256)  # building a message costs several times as much as copying one
+def _blank_answer(name: str, version: int, outputs: tuple[str, ...], shape: tuple[int, int]) -> Any:
+    response = _response(name, version, contract.SIGNATURE)
+    layouts = {ACTION: (types_pb2.DT_INT64, shape[:1]), Q_VALUES: (types_pb2.DT_FLOAT, shape)}
+    for output in outputs:
+        protos.declare(response.outputs[output], *layouts[output])
+    return response
+
+
+def _describe(request: Any, version: int, manifest_json: bytes) -> bytes:
+    """What the graph's manifest signature answers."""
+    _wanted_outputs(request, contract.MANIFEST_OUTPUT)
+    asked = _only_input(request, contract.MANIFEST_INPUT)
+    shape = protos.shape_of(asked)
+    if asked.dtype != types_pb2.DT_STRING or len(shape) != 1:
+        raise BadInput(f"The signature {contract.MANIFEST_SIGNATURE!r} takes strings [N].")
+    _check_size(shape[0], len(manifest_json))
+    response = _response(request.model_spec.name, version, contract.MANIFEST_SIGNATURE)
+    output = response.outputs[contract.MANIFEST_OUTPUT]
+    protos.declare(output, types_pb2.DT_STRING, shape)
+    output.string_val.extend([manifest_json] * shape[0])
+    return response.SerializeToString()
+
+
+def _response(name: str, version: int, signature: str) -> Any:
+    return predict_pb2.PredictResponse(
+        model_spec={"name": name, "version": {"value": version}, "signature_name": signature}
+    )
+
+
 def _only_input(request: Any, name: str) -> protos.TensorProto:
     inputs = request.inputs
     if len(inputs) != 1 or name not in inputs:
@@ -177,7 +202,8 @@ def _observations(tensor: protos.TensorProto, interface: Interface) -> np.ndarra
         raise mismatch(interface, f"{dtype} {list(shape)}")
     # Before any array is made, since one listed value can stand for a tensor of any size.
     _check_size(shape[0], math.prod(shape[1:]) * np.dtype(interface.observation_dtype).itemsize)
-    return as_batch(protos.to_array(tensor), interface)
+    rows = protos.to_array(tensor, shape)
+    return as_batch(rows, interface) if rows.dtype.kind == "f" else rows  # floats must be finite
 
 
 def _check_size(rows: int, row_bytes: int) -> None:
