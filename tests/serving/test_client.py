@@ -2,8 +2,10 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import pytest
 from grpc import StatusCode
@@ -73,6 +75,16 @@ def test_a_large_batch_comes_from_one_version_and_several_models_need_a_name(tmp
         np.testing.assert_array_equal(answer.result().q_values, right_q_values(batch, seed=1))
         with Client(server=server.address) as unnamed, pytest.raises(BadInput, match="cartpole, p"):
             unnamed.act(batch[0])
+
+
+def test_a_server_that_lists_no_models_needs_a_name():
+    with ThreadPoolExecutor(1) as pool, tempfile.TemporaryDirectory() as folder:
+        other, socket_file = grpc.server(pool), f"unix:{folder}/grpc"
+        other.add_insecure_port(socket_file)
+        other.start()
+        with Client(server=socket_file) as client, pytest.raises(BadInput, match="name one with"):
+            client.status()
+        other.stop(None).wait()
 
 
 def test_a_deadline_ends_the_wait():
