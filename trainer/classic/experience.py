@@ -1,0 +1,241 @@
+"""Transitions, the policies that make them, and the returns that follow them."""
+
+import itertools
+from bisect import bisect
+from collections.abc import Callable
+from typing import Any, Self
+
+import gymnasium
+import numpy as np
+from numpy.typing import ArrayLike
+
+from serving.errors import BadInput
+from trainer.classic import checks
+from trainer.classic.approximators import Approximator
+from trainer.classic.sparse import compiled
+
+# The chance of each action: a function of the state, a table [states, actions], or one row for all.
+Policy = Callable[[Any], ArrayLike] | ArrayLike
+
+# An episode is cut off here, so that a policy that never finishes cannot hang a run.
+MAX_EPISODE_STEPS = 100_000
+
+
+class Transitions:
+    """Logged steps, one a row, in the order they happened. Actions are numbered from 0.
+
+    An episode also counts as cut off where the next row does not start from `next_states`.
+    `probabilities` is the chance that the logging policy gave each action taken.
+    """
+
+    def __init__(
+        self,
+        states: ArrayLike,
+        actions: ArrayLike,
+        rewards: ArrayLike,
+        next_states: ArrayLike,
+        terminated: ArrayLike,
+        truncated: ArrayLike | None = None,
+        probabilities: ArrayLike | None = None,
+    ) -> None:
+        try:
+            self.states, self.next_states = np.asarray(states), np.asarray(next_states)
+        except ValueError:
+            raise BadInput("The states must all have one shape.") from None
+        if self.states.shape != self.next_states.shape or not self.states.shape or not len(self):
+            raise BadInput(
+                "states and next_states need the same shape and at least one row, "
+                f"not {self.states.shape} and {self.next_states.shape}."
+            )
+        self.actions = self._column("actions", actions, "a whole number from 0", _index).astype(int)
+        self.rewards = self._column("rewards", rewards, "a finite number", np.isfinite)
+        self.terminated = self._column("terminated", terminated, "true or false", _flag) > 0
+        self.probabilities = None
+        if probabilities is not None:
+            self.probabilities = self._column(
+                "probabilities", probabilities, "in (0, 1]", lambda p: (p > 0) & (p <= 1)
+            )
+        jumps = self.next_states[:-1] != self.states[1:]
+        cut = np.append(jumps.any(axis=tuple(range(1, jumps.ndim))), True)
+        if truncated is not None:
+            cut |= self._column("truncated", truncated, "true or false", _flag) > 0
+        self.truncated = cut & ~self.terminated
+        self.ends = cut | self.terminated
+
+    def _column(self, name: str, given: ArrayLike, wanted: str, valid: Callable) -> np.ndarray:
+        try:
+            column = np.array(given, float).reshape(len(self))
+        except (TypeError, ValueError):
+            raise BadInput(f"{name} needs one number for each of {len(self)} states.") from None
+        for row in np.flatnonzero(~valid(column))[:1]:
+            raise BadInput(f"{name}[{row}] is {column[row]}, and must be {wanted}.")
+        return column
+
+    @classmethod
+    def from_pairs(
+        cls, states: ArrayLike, values: ArrayLike, actions: ArrayLike | None = None
+    ) -> Self:
+        """(state, value) pairs, as episodes of one step whose reward is the value."""
+        ended = np.ones(np.shape(states)[:1], bool)
+        return cls(states, ~ended if actions is None else actions, values, states, ended)
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Self:
+        columns = self.states, self.actions, self.rewards, self.next_states, self.terminated
+        chances = None if self.probabilities is None else self.probabilities[rows]
+        states, actions, rewards, next_states, terminated = (column[rows] for column in columns)
+        return type(self)(
+            states, actions, rewards, next_states, terminated, self.truncated[rows], chances
+        )
+
+    def outputs(self, approximator: Approximator) -> np.ndarray:
+        """Which of the approximator's values each row is about."""
+        if not approximator.actions:
+            return np.zeros_like(self.actions)
+        self._check_actions(approximator.actions, "approximator")
+        return self.actions
+
+    def ratios(self, target: Policy | None) -> np.ndarray:
+        """The importance ratios π(A|S) / b(A|S). Without a target they are 1."""
+        if target is None:
+            return np.ones(len(self))
+        if self.probabilities is None:
+            raise BadInput("Off-policy learning needs the transitions' probabilities.")
+        table = chances(target, self.states)
+        self._check_actions(table.shape[1], "target policy")
+        return table[np.arange(len(self)), self.actions] / self.probabilities
+
+    def next_actions(self) -> np.ndarray:
+        """The action taken next. It is -1 where an episode was cut off, since none was."""
+        if self.truncated.all():
+            raise BadInput("No transition is followed by another, so q needs a target policy.")
+        return np.where(self.truncated, -1, np.roll(self.actions, -1))
+
+    def next_chances(self, target: Policy, actions: int) -> np.ndarray:
+        """A policy's probabilities in the next states. It is not asked about a terminal one."""
+        table = np.full((len(self), actions), 1 / actions)
+        if (going := ~self.terminated).any():
+            table[going] = chances(target, self.next_states[going], actions)
+        return table
+
+    def returns(self, discount: float, ratios: np.ndarray) -> np.ndarray:
+        """The return after each row's action, in episodes that all reached their end."""
+        if self.truncated.any():
+            raise BadInput(
+                f"{self.truncated.sum():,} episodes were cut off, so their returns are unknown. "
+                "Use whole episodes, or a method that bootstraps, such as lstd with lam=1."
+            )
+        return returns(self.rewards, discount * ~self.ends, ratios)
+
+    def _check_actions(self, actions: int, whose: str) -> None:
+        if self.actions.max() >= actions:
+            raise BadInput(
+                f"The transitions have action {self.actions.max()}, "
+                f"and the {whose} has {actions}, numbered from 0."
+            )
+
+
+def _index(column: np.ndarray) -> np.ndarray:
+    return (column >= 0) & (column < 2**31) & (column == np.floor(column))
+
+
+def _flag(column: np.ndarray) -> np.ndarray:
+    return (column == 0) | (column == 1)
+
+
+@compiled
+def returns(rewards: np.ndarray, discounts: np.ndarray, ratios: np.ndarray) -> np.ndarray:
+    """G[t] = R[t] + discount * ratio[t + 1] * G[t + 1]"""
+    gains = rewards.copy()
+    for t in range(len(gains) - 2, -1, -1):
+        if discounts[t] and ratios[t + 1]:
+            gains[t] += discounts[t] * ratios[t + 1] * gains[t + 1]
+    return gains
+
+
+def chances(policy: Policy, states: Any, actions: int | None = None) -> np.ndarray:
+    """A policy's probabilities `[N, actions]` in a batch of states."""
+    if callable(policy):
+        table = np.array([policy(state) for state in states], float)
+    elif np.ndim(policy) == 1:
+        table = np.tile(np.asarray(policy, float), (len(states), 1))
+    else:
+        rows, table = np.asarray(states), np.atleast_1d(np.asarray(policy, float))
+        numbered = rows.ndim == 1 and rows.dtype.kind in "iu"
+        if not (numbered and rows.min() >= 0 and rows.max() < len(table)):
+            raise BadInput(f"A policy table of {len(table)} rows needs states from 0 below that.")
+        table = table[rows]
+    if (
+        table.ndim != 2
+        or actions not in (None, table.shape[1])
+        or not ((table >= 0).all() and (abs(table.sum(axis=1) - 1) < 1e-5).all())
+    ):
+        raise BadInput(
+            f"A policy must give a probability to each of the {actions or 'possible'} actions, "
+            "and they must sum to 1."
+        )
+    return table
+
+
+def epsilon_greedy(q: Approximator, epsilon: float = 0.0) -> Callable[[Any], np.ndarray]:
+    """The policy that takes q's first best action, and a random one with chance `epsilon`."""
+    epsilon, actions = checks.number("epsilon", epsilon, 1), action_count(q)
+    rows = np.eye(actions) * (1 - epsilon) + epsilon / actions
+    return lambda state: rows[q([state]).argmax()]
+
+
+def action_count(q: Approximator) -> int:
+    if not q.actions:
+        raise BadInput("This needs action values. Make the approximator with actions=N.")
+    return q.actions
+
+
+def discrete_actions(env: gymnasium.Env) -> range:
+    """An environment's actions, by index."""
+    if not isinstance(env, gymnasium.Env):
+        raise BadInput(f"Expected an environment, as gymnasium.make gives, not {env!r}.")
+    if not isinstance(space := env.action_space, gymnasium.spaces.Discrete):
+        raise BadInput(f"The environment has the actions {space}, and needs Discrete ones.")
+    return range(space.start, space.start + space.n)
+
+
+def seeded(seed: int) -> tuple[np.random.Generator, int]:
+    """An agent's random numbers and an environment's seed, independent of each other."""
+    rng = np.random.default_rng(checks.count("seed", seed, least=0))
+    return rng, int(rng.integers(2**31))
+
+
+def collect(
+    env: gymnasium.Env,
+    policy: Policy | None = None,
+    *,
+    episodes: int | None = None,
+    steps: int | None = None,
+    max_steps: int = MAX_EPISODE_STEPS,
+    seed: int = 0,
+) -> Transitions:
+    """Follow a policy, by default the uniform one, until `episodes` or `steps` are logged."""
+    actions, max_steps = discrete_actions(env), checks.count("max_steps", max_steps)
+    episodes_left, steps = checks.budget(episodes, steps)
+    policy = np.full(len(actions), 1 / len(actions)) if policy is None else policy
+    fixed = not callable(policy) and np.ndim(policy) == 1
+    rng, env_seed = seeded(seed)
+    rows: list[tuple] = []
+    state, length = np.array(env.reset(seed=env_seed)[0]), 0  # a copy: some games reuse the array
+    for step in range(steps):
+        if not (fixed and step):
+            odds = chances(policy, state[None], len(actions))[0].tolist()
+            edges = list(itertools.accumulate(odds))
+        action = bisect(edges, rng.random() * edges[-1])
+        seen, reward, terminated, truncated, _ = env.step(actions[action])
+        next_state, length = np.array(seen), length + 1
+        truncated = truncated or length == max_steps
+        rows.append((state, action, reward, next_state, terminated, truncated, odds[action]))
+        state = next_state
+        if terminated or truncated:
+            if not (episodes_left := episodes_left - 1):
+                break
+            state, length = np.array(env.reset()[0]), 0
+    return Transitions(*map(np.array, zip(*rows, strict=True)))
