@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # Past a mebibyte (37 stacks) a batch gets no cheaper by the row, and only holds others up.
 BATCH_BYTES, BATCH_ROWS = 2**20, 1024
 # A batch has a fixed cost, so a busy worker is only joined by another for this many rows.
-ROWS_WORTH_A_WORKER = 8
+ROWS_WORTH_A_WORKER = 4
 MAX_QUEUED_REQUESTS, MAX_QUEUED_BYTES = 1024, 512 * 2**20
 
 

@@ -25,6 +25,9 @@ log = logging.getLogger("dqn")
 
 # How many new calls gRPC may hand over before the reading thread has looked.
 OPEN_INVITATIONS = 128
+# With this many calls open the workers have plenty to do. The reader then naps between bursts of
+# events, because waking it for each one costs as much as handling it.
+CROWD, NAP_SECONDS = 12, 0.002
 # Clients get this long to hear that the server is going away.
 GOODBYE_SECONDS = 1.0
 
@@ -132,8 +135,12 @@ class Transport:
 
     def _read(self) -> None:
         while not self._shut_down or self._invitations or self._open_calls:
-            event = self._queue.poll()
-            event.tag(event)
+            crowded = self._open_calls >= CROWD
+            event = self._queue.poll(0 if crowded else None)
+            if event.completion_type == cygrpc.CompletionType.queue_timeout:
+                time.sleep(NAP_SECONDS)
+            else:
+                event.tag(event)
             del event  # it holds its call, and gRPC's shutdown waits for every call to be freed
 
     def _invite(self) -> None:
