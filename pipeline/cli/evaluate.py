@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pipeline.cli import output
-from pipeline.cli.options import Home, Json, count_option
-from serving.errors import BadInput
+from pipeline.cli.options import Home, Json, assigned, count_option
 
 if TYPE_CHECKING:
     from pipeline.evaluation import Evaluation
@@ -58,7 +57,7 @@ def command(
             episodes=episodes,
             seed=seed,
             conditions=conditions,
-            overrides=dict(map(_assignment, assignments or ())),
+            overrides=assigned(assignments),
             workers=workers,
             beam_args=context.obj,
             progress=progress,
@@ -88,13 +87,6 @@ def _model(name: str) -> "Model":
     from trainer import envs
 
     return RandomPolicy(envs.describe(game))
-
-
-def _assignment(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise BadInput(f"--set takes KEY=VALUE, such as max_frames=18000, not {text!r}.")
-    return key, value.strip()
 
 
 def _result(evaluation: "Evaluation") -> dict[str, Any]:

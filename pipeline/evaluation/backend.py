@@ -9,8 +9,8 @@ try:
     with warnings.catch_warnings(action="ignore"):
         import apache_beam as beam
         from apache_beam.io.filesystems import FileSystems
-        from apache_beam.options.pipeline_options import PipelineOptions
+        from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 finally:
     logging.disable(_disabled)
 
-__all__ = ["FileSystems", "PipelineOptions", "beam"]
+__all__ = ["FileSystems", "PipelineOptions", "StandardOptions", "beam"]

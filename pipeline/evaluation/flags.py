@@ -1,8 +1,8 @@
 """Beam's flags, checked before any work: Beam itself only logs one that it does not know."""
 
 import argparse
+import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -11,6 +11,7 @@ from serving.errors import BadInput, unknown
 # DirectRunner would download Prism, so all three names mean FnApiRunner.
 LOCAL_RUNNERS = ("FnApiRunner", "DirectRunner", "SwitchingDirectRunner")
 LOCAL_FLAGS = ("--runner=FnApiRunner", "--direct_num_workers=1")
+DASK_RUNNER = "apache_beam.runners.dask.dask_runner.DaskRunner"  # Beam has no short name for it
 SETUP_FILE = Path(__file__).parents[2] / "setup.py"
 
 
@@ -44,6 +45,7 @@ def check_beam_args(args: Sequence[str]) -> Runner:
         # Without an address Dask would start a cluster of its own, with an open dashboard.
         if not (options.address or options.scheduler_file):
             raise BadInput("DaskRunner needs --dask_client_address or --dask_scheduler_file.")
+        flags.append(f"--runner={DASK_RUNNER}")
         if not (options.partition_size or options.npartitions):
             flags.append("--dask_partition_size=1")
     elif SETUP_FILE.is_file() and not (
@@ -54,28 +56,29 @@ def check_beam_args(args: Sequence[str]) -> Runner:
 
 
 def _runner_name(typed: str) -> str:
-    from pipeline.evaluation.backend import beam
+    from pipeline.evaluation.backend import StandardOptions, beam
 
-    names = {*LOCAL_RUNNERS, *beam.options.pipeline_options.StandardOptions.KNOWN_RUNNER_NAMES}
+    names = {*LOCAL_RUNNERS, "DaskRunner", *StandardOptions.KNOWN_RUNNER_NAMES}
     bare = typed.rpartition(".")[2].lower()
     name = next((name for name in names if name.lower() in (bare, bare + "runner")), typed)
     if name not in names and "." not in typed:
         raise unknown("Beam runner", typed, sorted(names))
-    if name not in LOCAL_RUNNERS:
+    if name not in (*LOCAL_RUNNERS, "DaskRunner"):
         try:
             beam.runners.create_runner(typed)
         except (ImportError, AttributeError) as error:
-            hint = " Install this package's `dask` extra." if name == "DaskRunner" else ""
-            raise BadInput(f"The Beam runner {typed} cannot be loaded: {error}.{hint}") from None
+            raise BadInput(f"The Beam runner {typed} cannot be loaded: {error}.") from None
     return name
 
 
 def _parse(args: Sequence[str]) -> argparse.Namespace:
     from pipeline.evaluation.backend import PipelineOptions, beam
 
-    if any("dask" in arg.lower() for arg in args):
-        with suppress(ImportError, AttributeError):
-            beam.runners.create_runner("DaskRunner")  # its flags exist once it is imported
+    if any(re.match(r"(?i)--dask_|(--runner=)?([\w.]+\.)?dask(runner)?$", arg) for arg in args):
+        try:
+            beam.runners.create_runner(DASK_RUNNER)  # its flags exist once it is imported
+        except (ImportError, AttributeError):
+            raise BadInput("Dask is not installed. Install this package's `dask` extra.") from None
 
     class Parser(beam.options.pipeline_options._BeamArgumentParser):  # type: ignore[name-defined]
         def error(self, message: str) -> NoReturn:

@@ -57,7 +57,7 @@ def run(shares: Sequence[Share], flags: Sequence[str], lease: str | None = None)
 
 def run_on_cluster(shares: Sequence[Share], flags: Sequence[str]) -> None:
     lease = Location.of(shares[0].units[0].folder, flags) / f"{uuid.uuid4().hex}.lease"
-    lease.write("")
+    lease.write("\n")
     try:
         run(shares, flags, lease.address)
     finally:

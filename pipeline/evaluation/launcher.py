@@ -23,7 +23,10 @@ from serving.errors import BadInput, DqnError
 
 SECONDS_TO_STOP = 3
 # A worker is one core. A GPU would also round differently, and change the games.
-ONE_CORE = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "-1"}
+ONE_CORE = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"),
+    "CUDA_VISIBLE_DEVICES": "-1",
+}
 
 
 class Request(Record):

@@ -17,6 +17,7 @@ from pipeline.evaluation.storage import Location
 from serving.contract import MANIFEST_FILE, Training
 from serving.errors import BadInput, DqnError
 from trainer import envs
+from trainer.envs.single import one_game
 
 # Observations to greedy actions and Q-values.
 Player = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -33,13 +34,11 @@ def play_unit(unit: Unit, beam_args: Sequence[str], stopped: Callable[[], bool])
     if not count or stopped():
         return
     episodes = (episode for episode in unit.episodes() if episode not in stored)
-    # Rounds of equal size, so that the last is not a nearly empty batch.
-    batch = math.ceil(count / math.ceil(count / BATCH))
 
     unsaved: list[tuple[Game, Clip]] = []
     started = saved = time.monotonic()
     try:
-        with closing(play(unit.series, load(unit.series, beam_args), episodes, batch)) as steps:
+        with closing(play(unit.series, load(unit.series, beam_args), episodes)) as steps:
             for finished in steps:
                 unsaved += finished
                 # Few files in a long job, and a kill costs it a fiftieth of its time at most.
@@ -55,26 +54,24 @@ def play_unit(unit: Unit, beam_args: Sequence[str], stopped: Callable[[], bool])
 
 
 def play(
-    series: Series, player: Player | None, episodes: Iterator[int], batch: int
+    series: Series, player: Player | None, episodes: Iterator[int]
 ) -> Generator[list[tuple[Game, Clip]], None, None]:
     """Yield, after each step of the batch, the games that it ended. No player is random play."""
     with ExitStack() as emulators:
         # An emulator to each seat, so that a seat with no game left costs nothing.
         seats = []
-        for episode in islice(episodes, batch):
-            games = envs.make_games(series.manifest.interface, series.conditions, count=1)
+        for episode in islice(episodes, BATCH):
+            games = one_game(series.manifest.interface, series.conditions)
             seats.append(_Seat(series, emulators.enter_context(games), episode))
         while seats:
             if player:
                 actions, q_values = player(np.concatenate([seat.observation for seat in seats]))
                 if not np.isfinite(q_values).all():
                     raise DqnError(f"The model {series.model} gives Q-values that are not finite.")
-                for seat, action, values in zip(seats, actions, q_values, strict=True):
-                    seat.send(int(action), values)
+                choices = zip(seats, actions.tolist(), q_values.tolist(), strict=True)
+                ended = [seat for seat, action, values in choices if seat.step(action, values)]
             else:
-                for seat in seats:
-                    seat.send(None, None)
-            ended = [seat for seat in seats if seat.receive()]
+                ended = [seat for seat in seats if seat.step()]
             yield [seat.result() for seat in ended]
             for seat in ended:
                 if (following := next(episodes, None)) is None:
@@ -103,20 +100,17 @@ class _Seat:
         self._lives_lost: list[bool] = []
         self.observation = self._emulator.reset(np.array([self._seed]))
 
-    def send(self, greedy: int | None, q_values: np.ndarray | None) -> None:
+    def step(self, greedy: int | None = None, q_values: Sequence[float] = ()) -> bool:
+        """Take the greedy action or a random one, and say whether it ended the game."""
         epsilon = self._series.conditions.epsilon
         if greedy is None or (epsilon and self._chance.random() < epsilon):
             action = int(self._chance.integers(self._action_count))
         else:
             action = greedy
         self._actions.append(action)
-        if q_values is not None:
-            self._values.append(float(q_values[action]))
-        self._emulator.send(np.array([action]))
-
-    def receive(self) -> bool:
-        """Finish the step, and say whether it ended the game."""
-        step = self._emulator.receive()
+        if q_values:
+            self._values.append(q_values[action])
+        step = self._emulator.step(np.array([action]))
         self.observation = step.observation
         self._rewards.append(float(step.reward[0]))
         self._lives_lost.append(bool(step.life_lost[0]))
@@ -164,7 +158,7 @@ def check(series: Series, beam_args: Sequence[str]) -> None:
     """Refuse a game that cannot be made here, or a model that does not load and answer."""
     interface = series.manifest.interface
     if not interface.atari:
-        envs.make_games(interface, series.conditions, count=1).close()
+        one_game(interface, series.conditions).close()
     elif not envs.is_atari(interface.env):
         raise BadInput(f"{series.model} plays {interface.env!r}, which is no Atari game.")
     load(series, beam_args)

@@ -151,7 +151,7 @@ def _open_ledger(folder: Location, key: str, episodes: int) -> Ledger:
 def _check_writable(folder: Location) -> None:
     probe = folder / f"{uuid.uuid4().hex}.probe"
     try:
-        probe.write("")
+        probe.write("\n")  # Beam cannot write an empty file to S3
     except OSError as error:
         raise BadInput(f"Cannot write to {folder.parent.parent}: {error.strerror}.") from None
     probe.remove()

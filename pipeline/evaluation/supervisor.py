@@ -44,8 +44,8 @@ def _run(request: Request) -> Reply:
     from pipeline.evaluation import job, play
 
     series = {u.series.key: u.series for share in request.shares for u in share.units}.values()
-    importlib.import_module("trainer.envs.atari")
-    importlib.import_module("apache_beam.runners.portability.fn_api_runner")
+    for module in ("ale_py", "cv2", "apache_beam.runners.portability.fn_api_runner"):
+        importlib.import_module(module)
     if any(one.model for one in series):
         importlib.import_module("serving.policy")
     flags = request.runner.flags

@@ -2,10 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,20 +27,12 @@ class Replay(NamedTuple):
     problem: str = ""  # why there is none
 
 
-@contextmanager
-def filming(evaluation: Evaluation, wanted: bool) -> Iterator[Callable[[], list[Replay]]]:
-    """Start on the videos, and yield the function that waits for them."""
+def replays(evaluation: Evaluation) -> list[Replay]:
     best, worst = evaluation.details.best, evaluation.details.worst
-    clips = {}
-    if wanted and best and worst:
-        clips = {"First game": best} if best == worst else {"Best game": best, "Worst game": worst}
-    films = [partial(_film, evaluation, title, clip) for title, clip in clips.items()]
-    if not evaluation.manifest.interface.atari:  # these may draw only on the main thread
-        yield lambda: [film() for film in films]
-        return
-    with ThreadPoolExecutor() as pool:
-        started = [pool.submit(film) for film in films]
-        yield lambda: [film.result() for film in started]
+    if not (best and worst):
+        return []
+    clips = {"First game": best} if best == worst else {"Best game": best, "Worst game": worst}
+    return [_film(evaluation, title, clip) for title, clip in clips.items()]
 
 
 def _film(evaluation: Evaluation, title: str, clip: Clip) -> Replay:

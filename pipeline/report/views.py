@@ -1,7 +1,6 @@
 """The two pages: one model, and a comparison."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
 
 import numpy as np
 from markupsafe import Markup
@@ -13,7 +12,7 @@ from pipeline.report.comparison import Comparison
 from pipeline.report.figures import style
 from pipeline.report.pages import render
 from pipeline.report.references import Published, human_normalised, normalised_mean
-from pipeline.report.replays import Replay
+from pipeline.report.replays import replays
 from serving.contract import flatten
 
 THIS_MODEL = "This model"
@@ -21,8 +20,7 @@ MAX_GAMES_DRAWN, MAX_MODELS_DRAWN = 4, 30
 
 
 @style()
-def model_page(evaluation: Evaluation, replays: Callable[[], Sequence[Replay]]) -> str:
-    """`replays` is asked for last, so that the videos can be made while the figures are."""
+def model_page(evaluation: Evaluation, videos: bool) -> str:
     interface, training = evaluation.manifest.interface, evaluation.manifest.training
     games, chance = evaluation.games, bool(evaluation.ci95)
     lengths = np.array([game.steps for game in games])
@@ -79,7 +77,7 @@ def model_page(evaluation: Evaluation, replays: Callable[[], Sequence[Replay]]) 
         figures=figures,
         curves=curves,
         settings=flatten(evaluation.manifest.settings),
-        replays=replays(),
+        replays=replays(evaluation) if videos else [],
         this_model=THIS_MODEL,
         credit=references.CREDIT,
         words=words,

@@ -59,15 +59,13 @@ def write_report(
         raise BadInput("Name at least one evaluation to report on.")
     distinct = list({evaluation.folder.address: evaluation for evaluation in read}.values())
     comparison = compare(distinct)
-    if len(distinct) == 1:
-        page.write(_model_page(distinct[0], videos))
-    else:
-        from pipeline.report.views import comparison_page
 
-        page.write(comparison_page(comparison))
+    from pipeline.report.views import comparison_page, model_page  # Matplotlib is slow to load
 
+    alone = len(distinct) == 1
+    page.write(model_page(distinct[0], videos) if alone else comparison_page(comparison))
     table = page.parent / f"{stem}.csv"
-    table.write(_table(comparison.models))
+    table.write(_table(comparison.models).encode("utf-8-sig"))  # or Excel garbles accents
     summary = ReportSummary(
         report=page.name,
         models=[_described(*labelled) for labelled in comparison.models.items()],
@@ -106,15 +104,6 @@ def write_reports(
     except BadInput as refusal:
         log.warning("No comparison was written. %s", refusal)
         return None
-
-
-def _model_page(evaluation: Evaluation, videos: bool) -> str:
-    from pipeline.report.replays import filming
-
-    with filming(evaluation, videos) as replays:
-        from pipeline.report.views import model_page  # Matplotlib loads while the games replay
-
-        return model_page(evaluation, replays)
 
 
 def _described(label: str, evaluation: Evaluation) -> dict[str, Any]:

@@ -1,0 +1,75 @@
+"""Stable-Baselines3's evaluation of an untrained 2015 network on Pong, with sticky actions.
+
+sb3_evaluate.py tune STEPS              the speed of each set-up, over so many agent steps
+sb3_evaluate.py play KIND COUNT GAMES   whole games, with one set-up
+"""
+
+import json
+import sys
+import time
+
+import ale_py
+import gymnasium
+from stable_baselines3 import DQN
+from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
+
+gymnasium.register_envs(ale_py)
+KINDS = {"dummy": DummyVecEnv, "subproc": SubprocVecEnv}
+SET_UPS = [
+    ("dummy", 1),
+    ("dummy", 8),
+    ("subproc", 4),
+    ("subproc", 8),
+    ("subproc", 16),
+    ("subproc", 32),
+]
+
+
+def build(kind, count):
+    env = make_atari_env(
+        "PongNoFrameskip-v4",
+        count,
+        seed=0,
+        wrapper_kwargs={"clip_reward": False, "terminal_on_life_loss": False},
+        env_kwargs={"repeat_action_probability": 0.25},
+        vec_env_cls=KINDS[kind],
+        # Its default would import PyTorch again for every emulator.
+        vec_env_kwargs={"start_method": "fork"} if kind == "subproc" else None,
+    )
+    model = DQN("CnnPolicy", VecFrameStack(env, 4), buffer_size=count, device="cpu", seed=0)
+    return model, model.get_env()
+
+
+def speed(kind, count, steps):
+    model, env = build(kind, count)
+    observations = env.reset()
+    model.predict(observations, deterministic=True)
+    rounds = steps // count
+    started = time.perf_counter()
+    for _ in range(rounds):
+        observations, *_ = env.step(model.predict(observations, deterministic=True)[0])
+    seconds = time.perf_counter() - started
+    env.close()
+    return {"kind": kind, "count": count, "steps_per_second": rounds * count / seconds}
+
+
+def play(kind, count, games):
+    model, env = build(kind, count)
+    steps = 0
+
+    def count_step(*_):  # called once for each step of a game that counts
+        nonlocal steps
+        steps += 1
+
+    evaluate_policy(model, env, n_eval_episodes=games, deterministic=True, callback=count_step)
+    env.close()
+    return {"steps": steps}
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "tune":
+        print(json.dumps([speed(*set_up, int(sys.argv[2])) for set_up in SET_UPS]))
+    else:
+        print(json.dumps(play(sys.argv[2], int(sys.argv[3]), int(sys.argv[4]))))
