@@ -12,6 +12,7 @@ from serving.contract import Conditions, Interface
 from serving.errors import BadInput
 from trainer import envs
 from trainer.envs.games import SEED_LIMIT
+from trainer.envs.single import one_game
 from trainer.progress import Progress, silent
 
 SECONDS_BETWEEN_REPORTS = 0.2
@@ -64,7 +65,7 @@ def play(
         actions: list[int] = []
         latencies: list[float] = []
         score = reported = 0.0
-        with envs.make_games(interface, conditions, count=1) as game:
+        with one_game(interface, conditions) as game:
             observation = game.reset(np.array([seed]))
             while True:
                 asked = time.perf_counter()

@@ -1,5 +1,6 @@
 """Load an export and act."""
 
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,8 @@ class Policy:
             inter_op_parallelism_threads=-1,  # the caller's thread runs the graph
         )
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
+        # Also at exit, where TensorFlow's own clean-up would come too late, and complain.
+        weakref.finalize(self, self._session.close)
         try:
             self._load()
         except Exception as error:  # damage can surface as any error of the loader
