@@ -35,7 +35,7 @@ def run(setup: Setup) -> Findings:
             "The errors",
             "Every reward is 0, so the true values are 0, and the features can represent them. "
             "The behaviour visits seven states evenly, while the target policy always goes to the "
-            "last. Gradient TD descends the projected error; its value error falls far more slowly.",
+            "last. Gradient TD descends the projected error, and its value error lags far behind.",
             [
                 lines(errors, "step", error, "method", title, yscale="log")
                 for error, title in [
@@ -46,7 +46,7 @@ def run(setup: Setup) -> Findings:
         ),
         Section(
             "The weights",
-            "The step size is 0.01 for TD(0). For TDC it is 0.005, and 0.05 for the second weights.",
+            "The step size is 0.01 for TD(0), and 0.005 for TDC with 0.05 for its second weights.",
             [
                 lines(select(weights, method=method), "step", "value", "weight", method, "w{}")
                 for method in ("TD(0)", "TDC")

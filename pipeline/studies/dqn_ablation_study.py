@@ -99,8 +99,8 @@ def run(
     sections = [
         Section(
             "Scores",
-            f"Each run's exported model played {episodes:,} games. "
-            f"{words.conditions_text(random)} The last column is from Mnih et al. 2015, who "
+            f"Each run's exported model played {episodes:,} games, with "
+            f"{words.conditions_text(random)}. The last column is from Mnih et al. 2015, who "
             "trained for far longer.",
             table=table,
         ),

@@ -104,5 +104,9 @@ def lines(
         axes.plot(*points.T, label=label.format(value), marker="o" * (len(line) < 15), markersize=3)
     names = {"xlabel": x.replace("_", " "), "ylabel": y.replace("_", " ")}
     axes.set(title=title, **names | axis)
+    for ruler in axes.xaxis, axes.yaxis:
+        if ruler.get_scale() == "log":  # its own labels are TeX, which the style turns off
+            ruler.set_major_formatter("{x:,g}")
+            ruler.set_minor_formatter("")
     figure.legend(loc="outside right center")
     return figures.inline(figure, title)

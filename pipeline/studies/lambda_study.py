@@ -25,7 +25,8 @@ WALKS_A_RUN = 8
 WALK_EPISODES, CAR_EPISODES = 10, 50
 CAR_STEPS = 440 * CAR_EPISODES  # a run that needs more is off the figure, and is given up
 WALK_LAMBDAS, WALK_STEP_SIZES = (0.0, 0.4, 0.8, 0.9, 0.95, 1.0), (0.02, 0.1, 0.2, 0.4, 0.6, 0.9)
-CAR_LAMBDAS, CAR_STEP_SIZES = (0.0, 0.7, 0.9, 0.95, 0.99), (0.2, 0.5, 1.0, 1.4)
+CAR_LAMBDAS = (0.0, 0.7, 0.9, 0.95, 0.99)
+CAR_STEP_SIZES = {"accumulating": (0.1, 0.2, 0.5, 1.0), "replacing": (0.4, 0.9, 1.4, 1.8)}
 
 
 def run(setup: Setup) -> Findings:
@@ -35,7 +36,7 @@ def run(setup: Setup) -> Findings:
         min(best_walk, key=lambda r: r["error"]),
         min(best_car, key=lambda r: r["steps"]),
     )
-    error_axis = {"ylabel": "RMS error", "ylim": (0.1, 0.6)}
+    error_axis = {"ylabel": "RMS error", "ylim": (0.2, 0.6)}
     steps_axis = {"ylabel": "steps an episode", "ylim": (140, 440)}
     sections = [
         Section(
@@ -43,7 +44,7 @@ def run(setup: Setup) -> Findings:
             "λ = 0 bootstraps after one step, and λ = 1 never does.",
             [
                 lines(best_walk, "lambda", "error", "traces", "Random walk", ylabel="RMS error"),
-                lines(best_car, "lambda", "steps", "traces", "Mountain Car", **steps_axis),
+                lines(best_car, "lambda", "steps", "traces", "Mountain Car", ylabel="steps"),
             ],
         ),
         Section(
@@ -101,7 +102,7 @@ def _car(setup: Setup) -> Rows:
         finished = not result.diverged and result.steps < CAR_STEPS
         return float(result.lengths.mean()) if finished else np.nan
 
-    jobs = itertools.product(TRACES, CAR_LAMBDAS, CAR_STEP_SIZES)
+    jobs = [(t, lam, size) for t in TRACES for lam in CAR_LAMBDAS for size in CAR_STEP_SIZES[t]]
     return [
         _row(*job, "steps", [steps(*job, seed) for seed in setup.seeds])
         for job in setup.track(jobs, "Mountain Car")

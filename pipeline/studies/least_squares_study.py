@@ -22,7 +22,7 @@ from trainer.classic import (
 )
 from trainer.classic.solvers import SOLVERS
 
-RUNS = 20
+RUNS = 10
 EPISODES = (2, 5, 10, 20, 50, 100, 200, 500)
 SIZES, SAMPLES = (16, 32, 64, 128, 256, 512, 1024), 1000
 METHODS: dict[str, Callable[..., Result]] = {
@@ -45,7 +45,7 @@ def run(setup: Setup) -> Findings:
         Section(
             "Sample efficiency",
             "Boyan's chain with its 4 features. Every method gets the same episodes, once. The "
-            "step sizes start at 0.5, and have halved after 200 steps for TD and 20 for Monte Carlo.",
+            "step sizes start at 0.5, and halve in 200 steps for TD and 20 for Monte Carlo.",
             [
                 lines(errors, "episodes", "error", "method", title, ylabel="RMS error", **scales)
                 for title, scales in [("Error", log), ("The first 50 episodes", {"xlim": (0, 50)})]

@@ -43,7 +43,7 @@ def run(setup: Setup) -> Findings:
         ]
         text = (
             f"Rewards in states {rewarded[0]} and {rewarded[1]}. {described}, and {samples:,} "
-            f"samples. The policy ended optimal in {solved} of {setup.runs} runs; this is the first."
+            f"samples. {solved} of {setup.runs} runs ended optimal; this is the first."
         )
         drawn = [_draw_policies(qs, optimal), _draw_values(qs[-1], best)]
         sections.append(Section(f"{states} states", text, drawn))

@@ -1,13 +1,24 @@
 """The experiment behind each cell of the convergence tables."""
 
+import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from trainer import classic
-from trainer.classic import Approximator, Linear, Result, Rule, Table, collect, learn, problems
+from trainer.classic import (
+    Approximator,
+    Linear,
+    Result,
+    Rule,
+    Table,
+    Transitions,
+    collect,
+    learn,
+    problems,
+)
 from trainer.classic.checks import Schedule
 from trainer.classic.problems import BAIRD_BEHAVIOUR, BAIRD_TARGET, BAIRD_WEIGHTS, Spiral, rms
 
@@ -76,7 +87,7 @@ def _falling(first: float, halved_at: int) -> Schedule:
 def _boyan(method: str, kind: str, seed: int, behaviour: tuple[float, float]) -> Outcome:
     chain = problems.boyan_chain()
     v = Linear(Table(chain.observation_space) if kind == "table" else problems.boyan_features())
-    log, truth = collect(chain, behaviour, episodes=2000, seed=seed), chain.values()[chain.states]
+    log, truth = collect(chain, behaviour, episodes=1500, seed=seed), chain.values()[chain.states]
     fit = SOLVED.get(method) or partial(learn, rule=RULES[method](_falling(0.1, 3000)))
     if method == "Gradient TD":
         fit = partial(learn, rule=classic.TDC(_falling(0.2, 3000), 0.002))
@@ -113,20 +124,26 @@ def _baird_control(method: str, seed: int) -> Outcome:
     return _judge("Baird's counterexample", error, fit, "projected error")
 
 
+@lru_cache(4)
+def _ring_log(actions: int, behaviour: tuple[float, float] | None, seed: int) -> Transitions:
+    return collect(problems.ring(actions).episodic(), behaviour, steps=30_000, seed=seed)
+
+
 def _spiral(method: str, seed: int, v: Approximator, off_policy: bool = False) -> Outcome:
     ring = problems.ring(v.actions or 2).episodic()
-    log = collect(ring, UNEVEN if off_policy else None, steps=30_000, seed=seed)
+    log = _ring_log(ring.actions, UNEVEN if off_policy else None, seed)
 
     def scaled(size: float) -> Schedule:
         """Steps shrink as the gradient grows, so that the weight never leaps a turn."""
-        return lambda step: size * np.exp(-2 * Spiral.TWIST.real * v.weights[0])
+        return lambda step: size * math.exp(-2 * Spiral.TWIST.real * v.weights.item())
 
+    passes = 2 if method == "Monte Carlo" else 1  # its way in is the slowest
     sizes = (0.2, 0.02) if "Gradient" in method else (0.2,)
     rule, target = RULES[method](*map(scaled, sizes)), EVEN if off_policy else None
     return _judge(
         "Tsitsiklis and Van Roy's spiral",
         lambda: rms(v(ring.states)),
-        lambda: learn(log, v, rule, discount=1, target=target),
+        lambda: learn(log, v, rule, discount=1, target=target, passes=passes),
     )
 
 

@@ -15,7 +15,9 @@ Schedule = float | Callable[[int], float]
 
 def number(name: str, value: Any, most: float = math.inf) -> float:
     """A finite number from 0 to `most`."""
-    if not (isinstance(value, Real) and math.isfinite(value) and 0 <= float(value) <= most):
+    if not (
+        isinstance(value, (float, Real)) and math.isfinite(value) and 0 <= float(value) <= most
+    ):
         span = "of at least 0" if most == math.inf else f"from 0 to {most:g}"
         raise BadInput(f"{name} must be a number {span}, not {value!r}.")
     return float(value)

@@ -3,10 +3,12 @@
 import itertools
 from bisect import bisect
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any, Self
 
 import gymnasium
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 from numpy.typing import ArrayLike
 
 from serving.errors import BadInput
@@ -55,8 +57,7 @@ class Transitions:
             self.probabilities = self._column(
                 "probabilities", probabilities, "in (0, 1]", lambda p: (p > 0) & (p <= 1)
             )
-        jumps = self.next_states[:-1] != self.states[1:]
-        cut = np.append(jumps.any(axis=tuple(range(1, jumps.ndim))), True)
+        cut = np.append(_differ(self.next_states[:-1], self.states[1:]), True)
         if truncated is not None:
             cut |= self._column("truncated", truncated, "true or false", _flag) > 0
         self.truncated = cut & ~self.terminated
@@ -135,6 +136,13 @@ class Transitions:
                 f"The transitions have action {self.actions.max()}, "
                 f"and the {whose} has {actions}, numbered from 0."
             )
+
+
+def _differ(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    if ours.dtype == object:  # such as dictionaries of arrays
+        pairs = zip(ours, theirs, strict=True)
+        return np.array([not data_equivalence(*pair, exact=True) for pair in pairs], bool)
+    return (ours != theirs).any(axis=tuple(range(1, ours.ndim)))
 
 
 def _index(column: np.ndarray) -> np.ndarray:
@@ -223,19 +231,19 @@ def collect(
     fixed = not callable(policy) and np.ndim(policy) == 1
     rng, env_seed = seeded(seed)
     rows: list[tuple] = []
-    state, length = np.array(env.reset(seed=env_seed)[0]), 0  # a copy: some games reuse the array
+    state, length = deepcopy(env.reset(seed=env_seed)[0]), 0  # a copy: some games reuse the array
     for step in range(steps):
         if not (fixed and step):
-            odds = chances(policy, state[None], len(actions))[0].tolist()
+            odds = chances(policy, [state], len(actions))[0].tolist()
             edges = list(itertools.accumulate(odds))
         action = bisect(edges, rng.random() * edges[-1])
         seen, reward, terminated, truncated, _ = env.step(actions[action])
-        next_state, length = np.array(seen), length + 1
+        next_state, length = deepcopy(seen), length + 1
         truncated = truncated or length == max_steps
         rows.append((state, action, reward, next_state, terminated, truncated, odds[action]))
         state = next_state
         if terminated or truncated:
             if not (episodes_left := episodes_left - 1):
                 break
-            state, length = np.array(env.reset()[0]), 0
+            state, length = deepcopy(env.reset()[0]), 0
     return Transitions(*map(np.array, zip(*rows, strict=True)))

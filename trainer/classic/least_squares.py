@@ -115,7 +115,7 @@ def lspi(
 
 
 class _System:
-    """Σ E (x - γx')ᵀ w = Σ E R over some transitions, built a block of rows at a time."""
+    """Σ E (x - discount x')ᵀ w = Σ E R over some transitions, built a block of rows at a time."""
 
     def __init__(
         self,
@@ -187,7 +187,7 @@ class _System:
         with np.errstate(all="ignore"):  # overflow is reported below
             for block, rows in enumerate(self.blocks):
                 x, next_xs = self.encoded(block)
-                z = x if (importance[rows] == 1).all() else x * importance[rows, None]
+                z = x if (importance[rows] == 1).all() else sparse.diags_array(importance[rows]) @ x
                 if self.lam:
                     z = _traces(dense(z), decays[rows], trace)
                 if successors:

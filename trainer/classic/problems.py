@@ -1,5 +1,6 @@
 """The reference problems: small environments whose true values can be computed."""
 
+import cmath
 from bisect import bisect
 from typing import Any, Self
 
@@ -47,7 +48,8 @@ class FiniteMDP(gymnasium.Env[int, int]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[int, dict[str, Any]]:
         super().reset(seed=seed)
-        self._state = int(self.np_random.choice(self.states)) if self.start is None else self.start
+        anywhere = int(self.states[int(self.np_random.random() * len(self.states))])
+        self._state = anywhere if self.start is None else self.start
         return self._state, {}
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
@@ -187,22 +189,26 @@ class Spiral(Approximator):
     """Values for `ring` from one weight. They spiral out from the true ones, 0, as it grows."""
 
     TWIST = 0.05 + 0.866j
-    PHASES = np.exp(-2j * np.pi * np.arange(3) / 3)
+    PLACE = np.zeros(1, int)
 
     def __init__(self, actions: int | None = None) -> None:
         super().__init__([0.0], actions)
 
-    def _derivative(self, states: Any, order: int) -> Any:
-        return (self.TWIST**order * np.exp(self.TWIST * self.weights) * self.PHASES[states]).real
+    def _derivative(self, state: Any, order: int) -> float:
+        exponent = self.TWIST * self.weights.item() - 2j * cmath.pi * int(state) / 3
+        return (self.TWIST**order * cmath.exp(exponent)).real if exponent.real < 700 else cmath.inf
+
+    def value(self, x: np.ndarray, action: int) -> float:
+        return self._derivative(x, 0)
 
     def values(self, xs: np.ndarray) -> np.ndarray:
-        return self._derivative(xs, 0)[:, None]
+        return np.array([[self.value(x, 0)] for x in xs])
 
     def gradient(self, x: np.ndarray, action: int) -> Vector:
-        return np.zeros(1, int), self._derivative(x, 1)
+        return self.PLACE, np.array([self._derivative(x, 1)])
 
     def curvature(self, x: np.ndarray, action: int, direction: np.ndarray) -> Vector:
-        return np.zeros(1, int), self._derivative(x, 2) * direction
+        return self.PLACE, self._derivative(x, 2) * direction
 
 
 def mountain_car() -> gymnasium.Env:

@@ -1,4 +1,5 @@
 """The update rules. Each is written once, and serves v and q, linear or not."""
+# ruff: noqa: RUF002 (the formulas use Greek letters)
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass

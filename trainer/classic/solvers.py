@@ -4,9 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
 from scipy import linalg, sparse
-from scipy.linalg import blas
+
+from trainer.classic.approximators import blocks
 
 # The share of each feature's energy that is added to A's diagonal, so that it has an inverse.
 NUDGE = 1e-7
@@ -61,19 +63,35 @@ class ShermanMorrison(Solver):
 
     def __init__(self, energy: np.ndarray, ridge: float = 0.0) -> None:
         super().__init__(energy, ridge)
-        self._inverse = np.asfortranarray(np.diag(1 / (self.nudge + ridge)))
+        self._inverse = np.diag(1 / (self.nudge + ridge))
 
     def add(self, z: Any, d: Any, r: np.ndarray) -> None:
-        """(A + z dᵀ)⁻¹ = A⁻¹ - A⁻¹ z dᵀ A⁻¹ / (1 + dᵀ A⁻¹ z)"""
         super().add(z, d, r)
-        inverse = self._inverse
-        for z_t, d_t in zip(z, d, strict=True):
-            z_t, d_t = dense(z_t), dense(d_t)
-            left, right = blas.dgemv(1, inverse, z_t), blas.dgemv(1, inverse, d_t, trans=True)
-            blas.dger(-1 / (1 + d_t @ left), left, right, a=inverse, overwrite_a=True)
+        for rows in blocks(len(r), len(self.b)):
+            _update_inverse(self._inverse, *(np.ascontiguousarray(dense(m[rows])) for m in (z, d)))
 
     def inverse(self) -> Callable[[np.ndarray], np.ndarray]:
         return self._inverse.dot
+
+
+# Plain loops: BLAS would wake its threads three times for every sample.
+@numba.njit(cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+def _update_inverse(inverse: np.ndarray, zs: np.ndarray, ds: np.ndarray) -> None:
+    """(A + z dᵀ)⁻¹ = A⁻¹ - (A⁻¹ z)(dᵀ A⁻¹) / (1 + dᵀ A⁻¹ z)"""
+    size = len(inverse)
+    for t in range(len(zs)):
+        left, right, denominator = np.zeros(size), np.zeros(size), 1.0
+        for i in range(size):
+            total, d = 0.0, ds[t, i]
+            for j in range(size):
+                total += inverse[i, j] * zs[t, j]
+                right[j] += d * inverse[i, j]
+            left[i] = total
+            denominator += d * total
+        for i in range(size):
+            scale = left[i] / denominator
+            for j in range(size):
+                inverse[i, j] -= scale * right[j]
 
 
 SOLVERS: dict[str, type[Solver]] = {"direct": Direct, "sherman-morrison": ShermanMorrison}
