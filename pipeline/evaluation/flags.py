@@ -80,7 +80,7 @@ def _parse(args: Sequence[str]) -> argparse.Namespace:
         except (ImportError, AttributeError):
             raise BadInput("Dask is not installed. Install this package's `dask` extra.") from None
 
-    class Parser(beam.options.pipeline_options._BeamArgumentParser):  # type: ignore[name-defined]
+    class Parser(beam.options.pipeline_options._BeamArgumentParser):
         def error(self, message: str) -> NoReturn:
             raise BadInput(f"Bad Beam flag: {message}.")
 

@@ -18,7 +18,6 @@ from serving.errors import DqnError
 
 # Set to make the workers in this process store what they have finished, and return.
 STOP = threading.Event()
-SECONDS_BETWEEN_LEASE_CHECKS = 3
 
 
 class PlayShare(beam.DoFn):
@@ -35,12 +34,13 @@ class PlayShare(beam.DoFn):
 
     def _stopped(self) -> bool:
         if self._lease and time.monotonic() > self._next_check:
-            if not Location.of(self._lease, self._beam_args).exists():
+            lease = Location.of(self._lease, self._beam_args)
+            if not lease.exists():
                 raise DqnError(
                     f"A worker cannot see {self._lease}. Either the job was stopped, or --out "
                     "is not on a file system that the workers share."
                 )
-            self._next_check = time.monotonic() + SECONDS_BETWEEN_LEASE_CHECKS
+            self._next_check = time.monotonic() + (15 if lease.remote else 1)
         return STOP.is_set()
 
 

@@ -41,8 +41,8 @@ def play_unit(unit: Unit, beam_args: Sequence[str], stopped: Callable[[], bool])
         with closing(play(unit.series, load(unit.series, beam_args), episodes)) as steps:
             for finished in steps:
                 unsaved += finished
-                # Few files in a long job, and a kill costs it a fiftieth of its time at most.
-                patience = min(max((saved - started) / 50, 1), 60)
+                # Few files in a long job, or where each is a request; and little lost to a kill.
+                patience = min(max((saved - started) / 50, 30 if folder.remote else 1), 60)
                 if len(unsaved) >= 2000 or (unsaved and time.monotonic() - saved > patience):
                     store(folder, unit.name, unsaved)
                     unsaved, saved = [], time.monotonic()

@@ -52,16 +52,14 @@ class Location:
         """Whether this is a file."""
         if not self.remote:
             return Path(self.address).is_file()
-        with self._file_systems("reach") as systems:
-            return bool(systems.exists(self.address))
+        # Asked directly, Beam would retry for hours on missing credentials or a wrong endpoint.
+        return self.name in self.parent._list(self.name)
 
     def names(self) -> list[str]:
         """What this folder holds. A missing folder holds nothing."""
         if not self.remote:
             return sorted(path.name for path in Path(self.address).glob("[!.]*"))
-        with self._file_systems("list") as systems:
-            (found,) = systems.match([glob.escape(self.address) + "/*"])
-        return sorted(file.path.rpartition("/")[2] for file in found.metadata_list)
+        return self._list("")
 
     def read(self) -> bytes:
         if not self.remote:
@@ -87,6 +85,13 @@ class Location:
             with self._file_systems("delete") as systems:
                 systems.delete([self.address])
 
+    def _list(self, prefix: str) -> list[str]:
+        with self._file_systems("reach") as systems:
+            if systems.get_filesystem(self.address).has_dirs() and not systems.exists(self.address):
+                return []
+            (found,) = systems.match([glob.escape(f"{self}/{prefix}") + "*"])
+        return sorted(file.path.rpartition("/")[2] for file in found.metadata_list)
+
     @contextmanager
     def _file_systems(self, verb: str) -> Iterator[Any]:
         from pipeline.evaluation.backend import FileSystems, PipelineOptions
@@ -103,7 +108,10 @@ class Location:
         try:
             yield FileSystems
         except Exception as error:
-            raise DqnError(f"Could not {verb} {self}: {error}") from error
+            cause: BaseException = error
+            while cause.__context__:  # Beam wraps the client's own error several times
+                cause = cause.__context__
+            raise DqnError(f"Could not {verb} {self}: {cause}") from error
 
 
 def _is_url(address: str) -> bool:

@@ -140,6 +140,7 @@ def _rows(labels: Sequence[str], unit: str) -> tuple[Figure, Axes]:
     axes.set_ylim(len(labels) - 0.4, -0.6)
     axes.grid(False, axis="y")
     axes.grid(True, axis="x")
+    axes.locator_params(axis="x", nbins=5)
     return figure, axes
 
 

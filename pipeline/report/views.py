@@ -59,7 +59,7 @@ def model_page(evaluation: Evaluation, videos: bool) -> str:
                 "mean_max_q",
                 "predicted in training",
                 "value",
-                value and ("earned in this evaluation", value["earned"]),
+                ("earned in this evaluation", value["earned"]) if value else None,
             ),
             ("loss", "loss", "loss", None),
         )

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ class AtariGame(Games):
         self._ale = ALEInterface()
         self._ale.setFloat("repeat_action_probability", 0.0)
         self._ale.setInt("random_seed", 0)
-        self._ale.loadROM(roms.get_rom_path(interface.env))
+        self._ale.loadROM(Path(str(roms.get_rom_path(interface.env))))
         self._switched_on = self._ale.cloneState(include_rng=True)
         self._screens = np.zeros((2, *self._ale.getScreenDims()), np.uint8)
         self._stacker = FrameStacker()

@@ -13,7 +13,7 @@ from moto.server import ThreadedMotoServer
 
 from pipeline.evaluation import Evaluation, evaluate
 from pipeline.report import write_report
-from serving.errors import BadInput
+from serving.errors import BadInput, DqnError
 
 AWS = {
     "AWS_ACCESS_KEY_ID": "dummy-id",
@@ -22,6 +22,7 @@ AWS = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "AWS_CONFIG_FILE": os.devnull,
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "BOTO_CONFIG": os.devnull,
     "no_proxy": "127.0.0.1",
 }
 
@@ -34,6 +35,8 @@ def s3(catcher):
     server.start()
     endpoint = "http://{}:{}".format(*server.get_host_and_port())
     with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
         for name, value in AWS.items():
             patch.setenv(name, value)
         # Were the flag ever lost on its way, the request would fail here and not leave the machine.
@@ -89,6 +92,13 @@ def test_models_results_and_reports_may_be_on_s3(s3, catcher, tmp_path):
     assert b"points a game" in (remote.folder / "report.html").read()
     with pytest.raises(BadInput, match="s3://bucket/nothing is not an exported model"):
         evaluate("s3://bucket/nothing", out=tmp_path, beam_args=s3)
+
+
+def test_missing_credentials_fail_at_once(s3, monkeypatch, tmp_path):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    with pytest.raises(DqnError, match="credentials"):
+        evaluate("s3://bucket/model", out=tmp_path, beam_args=s3)
 
 
 def test_dask_plays_the_same_games_on_both_its_workers(cluster, s3, catcher, dice, tmp_path):

@@ -42,12 +42,8 @@ def test_several_models_of_several_games_each_get_a_folder(dqn, catcher, tmp_pat
 
 def test_a_real_network_plays_the_same_games_with_any_number_of_workers(tmp_path):
     model = nature_model(tmp_path / "model", "space_invaders")
-    one, two = (
-        evaluate(
-            model, out=tmp_path / f"{n}", workers=n, episodes=3, overrides={"max_frames": 1900}
-        )
-        for n in (1, 2)
-    )
+    job = {"episodes": 3, "overrides": {"max_frames": 1900}}
+    one, two = (evaluate(model, out=tmp_path / f"{n}", workers=n, **job) for n in (1, 2))
     assert one[0].games == two[0].games  # down to the last bit of the predicted values
     assert len({game.predicted_value for game in one[0].games}) == 3
 
