@@ -17,14 +17,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from statistics import median
+from typing import Any
 
 import numpy as np
 
 from benchmarks.common import ROOT, Figure, dqn, peer_python, run_json
 
-SARSA = {"tilings": 8, "tiles": 8, "lam": 0.9, "step_size": 0.3 / 8, "episodes": 10}
-LSPI = {"states": 20, "degree": 4, "discount": 0.9}
+SARSA: dict[str, Any] = {"tilings": 8, "tiles": 8, "lam": 0.9, "step_size": 0.3 / 8, "episodes": 10}
+LSPI: dict[str, Any] = {"states": 20, "degree": 4, "discount": 0.9}
 
 
 def measure(quick: bool) -> list[Figure]:
@@ -54,7 +56,8 @@ def race(rounds: int) -> list[tuple[str, str, float, float]]:
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as peer:
 
-        def ask(*job):
+        def ask(*job: Any) -> Any:
+            assert peer.stdin and peer.stdout
             print(json.dumps(job), file=peer.stdin, flush=True)
             while not (line := peer.stdout.readline()).startswith("{"):  # its banners
                 if not line:
@@ -72,7 +75,7 @@ def race(rounds: int) -> list[tuple[str, str, float, float]]:
         return figures
 
 
-def sarsa(ask, seed):
+def sarsa(ask: Callable[..., Any], seed: int) -> tuple[float, float]:
     from trainer import classic
 
     env = classic.problems.mountain_car()
@@ -92,7 +95,7 @@ def sarsa(ask, seed):
     return ours.steps / seconds, sum(theirs["lengths"]) / theirs["seconds"]
 
 
-def lspi(ask, seed):
+def lspi(ask: Callable[..., Any], seed: int) -> tuple[float, float]:
     from trainer import classic
 
     chain = classic.problems.chain(LSPI["states"])

@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from typing import Any
 
 import numpy as np
 from mushroom_rl.algorithms.value import LSPI, SARSALambdaContinuous
@@ -18,11 +19,11 @@ from mushroom_rl.utils.parameters import Parameter
 from mushroom_rl.utils.spaces import Box, Discrete
 
 
-def linear(features, actions):
+def linear(features: Any, actions: int) -> dict[str, Any]:
     return {"input_shape": (features.size,), "output_shape": (actions,), "n_actions": actions}
 
 
-def sarsa(work, seed):
+def sarsa(work: dict[str, Any], seed: int) -> dict[str, Any]:
     np.random.seed(seed)
     env = Gym("MountainCar-v0", horizon=5000, gamma=1.0)
     env.env.seed(seed)
@@ -39,7 +40,7 @@ def sarsa(work, seed):
         features,
         linear(features, 3),
     )
-    steps = []
+    steps: list[Any] = []
     core = Core(agent, env, callbacks_fit=[steps.extend])
     started = time.process_time()
     core.learn(n_episodes=work["episodes"], n_steps_per_fit=1, quiet=True)
@@ -47,7 +48,7 @@ def sarsa(work, seed):
     return {"seconds": seconds, "lengths": [int(n) for n in compute_episodes_length(steps)]}
 
 
-def lspi(work, seed):
+def lspi(work: dict[str, Any], seed: int) -> dict[str, Any]:
     low, high = np.array([0.0]), np.array([work["states"] - 1.0])
     features = Features(basis_list=PolynomialBasis.generate(work["degree"], 1, low, high))
     info = MDPInfo(Box(low, high), Discrete(2), work["discount"], np.inf)

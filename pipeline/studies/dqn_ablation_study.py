@@ -29,7 +29,7 @@ VARIANTS = {
     "Neither": ((False, False), 3.2),
 }
 # Plain one-step DQN, sized for Catch. The `fast` preset has other means of keeping stable.
-SMALL_DQN = {
+SMALL_DQN: dict[str, Any] = {
     "network.convolutions": [],
     "network.hidden": [64],
     "optimizer.name": "adam",

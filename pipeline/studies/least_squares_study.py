@@ -4,6 +4,7 @@ import itertools
 import timeit
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -39,8 +40,9 @@ def run(setup: Setup) -> Findings:
     td, direct = (
         select(errors, method=name, episodes=10)[0]["error"] for name in ("TD(0)", "LSTD")
     )
-    log = {"xscale": "log", "yscale": "log"}
+    log: dict[str, Any] = {"xscale": "log", "yscale": "log"}
     timed = partial(lines, x="features", y="seconds", by="method", **log)
+    views: dict[str, dict[str, Any]] = {"Error": log, "The first 50 episodes": {"xlim": (0, 50)}}
     sections = [
         Section(
             "Sample efficiency",
@@ -48,7 +50,7 @@ def run(setup: Setup) -> Findings:
             "step sizes start at 0.5, and halve in 200 steps for TD and 20 for Monte Carlo.",
             [
                 lines(errors, "episodes", "error", "method", title, ylabel="RMS error", **scales)
-                for title, scales in [("Error", log), ("The first 50 episodes", {"xlim": (0, 50)})]
+                for title, scales in views.items()
             ],
         ),
         Section(

@@ -78,7 +78,8 @@ def run(setup: Setup) -> Findings:
 def _surface(snapshots: dict[int, np.ndarray]) -> Rows:
     space = problems.mountain_car().observation_space
     features = TileCoding(space, tilings=8)
-    states = list(itertools.product(*np.linspace(*features.bounds.edges, GRID).T.tolist()))
+    rulers = np.linspace(features.bounds.low, features.bounds.high, GRID).T.tolist()
+    states = list(itertools.product(*rulers))
     return [
         {"episode": episode, "position": position, "velocity": velocity, "cost": cost}
         for episode, weights in snapshots.items()
@@ -90,7 +91,8 @@ def _surface(snapshots: dict[int, np.ndarray]) -> Rows:
 
 @figures.style()
 def _draw(surface: Rows) -> Markup:
-    figure = Figure((figures.WIDE[0], 3.0), layout="none")
+    figure = Figure((figures.WIDE[0], 3.0))
+    figure.set_layout_engine("none")  # it would crop the labels of 3D axes
     figure.subplots_adjust(left=0, right=0.96, bottom=0.08, top=0.95, wspace=0.12)
     panels = figure.subplots(1, len(PICTURED), subplot_kw={"projection": "3d"})
     for axes, episode in zip(panels, PICTURED, strict=True):

@@ -251,7 +251,7 @@ class RadialBases(BuiltIn):
         spacing = bounds.width / np.maximum(np.array(across) - 1, 1)
         widths = spacing if width is None else np.ravel(width).astype(float)
         if len(widths) not in (1, bounds.dimensions) or not all(0 < w < math.inf for w in widths):
-            raise BadInput(f"width needs one positive number or {bounds.dimensions}, not {width}.")
+            raise BadInput(f"width needs one positive number or {bounds.dimensions}, not {widths}.")
         super().__init__(bounds, size, size, centres=across, width=widths.tolist())
         axes = [np.linspace(0, 1, count) if count > 1 else [0.5] for count in across]
         self._centres = np.array([np.zeros(len(axes)), *itertools.product(*axes)])

@@ -17,7 +17,7 @@ from trainer.classic.sparse import Vector
 LEFT, RIGHT = 0, 1
 
 
-class FiniteMDP(gymnasium.Env[int, int]):
+class FiniteMDP(gymnasium.Env[Any, Any]):
     """`moves[s, a, s']` are probabilities and `rewards[s, a, s']` what each move pays.
 
     A state with no moves is terminal. Each step also ends the episode with chance `ending`.
@@ -36,7 +36,7 @@ class FiniteMDP(gymnasium.Env[int, int]):
         self.size, self.actions = moves.shape[:2]
         self.observation_space = gymnasium.spaces.Discrete(self.size)
         self.action_space = gymnasium.spaces.Discrete(self.actions)
-        self._terminal = ~moves.any(axis=(1, 2))
+        self._terminal = moves.sum(axis=(1, 2)) == 0
         self.states = np.flatnonzero(~self._terminal)
         self._edges = moves.cumsum(axis=2)
 
