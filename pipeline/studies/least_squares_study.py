@@ -41,7 +41,7 @@ def run(setup: Setup) -> Findings:
         select(errors, method=name, episodes=10)[0]["error"] for name in ("TD(0)", "LSTD")
     )
     log: dict[str, Any] = {"xscale": "log", "yscale": "log"}
-    timed = partial(lines, x="features", y="seconds", by="method", **log)
+    timed: Callable[..., Any] = partial(lines, x="features", y="seconds", by="method", **log)
     views: dict[str, dict[str, Any]] = {"Error": log, "The first 50 episodes": {"xlim": (0, 50)}}
     sections = [
         Section(
