@@ -52,14 +52,18 @@ class Location:
         """Whether this is a file."""
         if not self.remote:
             return Path(self.address).is_file()
-        # Asked directly, Beam would retry for hours on missing credentials or a wrong endpoint.
-        return self.name in self.parent._list(self.name)
+        with self._file_systems("reach") as systems:
+            return bool(systems.exists(self.address))
 
     def names(self) -> list[str]:
         """What this folder holds. A missing folder holds nothing."""
         if not self.remote:
             return sorted(path.name for path in Path(self.address).glob("[!.]*"))
-        return self._list("")
+        with self._file_systems("list") as systems:
+            if systems.get_filesystem(self.address).has_dirs() and not systems.exists(self.address):
+                return []
+            (found,) = systems.match([glob.escape(self.address) + "/*"])
+        return sorted(file.path.rpartition("/")[2] for file in found.metadata_list)
 
     def read(self) -> bytes:
         if not self.remote:
@@ -85,13 +89,6 @@ class Location:
             with self._file_systems("delete") as systems:
                 systems.delete([self.address])
 
-    def _list(self, prefix: str) -> list[str]:
-        with self._file_systems("reach") as systems:
-            if systems.get_filesystem(self.address).has_dirs() and not systems.exists(self.address):
-                return []
-            (found,) = systems.match([glob.escape(f"{self}/{prefix}") + "*"])
-        return sorted(file.path.rpartition("/")[2] for file in found.metadata_list)
-
     @contextmanager
     def _file_systems(self, verb: str) -> Iterator[Any]:
         from pipeline.evaluation.backend import FileSystems, PipelineOptions
@@ -106,12 +103,34 @@ class Location:
                 "such as apache-beam[gcp]."
             ) from None
         try:
+            if self.address.startswith("s3://"):
+                _first_contact(self.address, self.beam_args)
             yield FileSystems
         except Exception as error:
             cause: BaseException = error
             while cause.__context__:  # Beam wraps the client's own error several times
                 cause = cause.__context__
             raise DqnError(f"Could not {verb} {self}: {cause}") from error
+
+
+_reached: set[tuple[str, tuple[str, ...]]] = set()
+
+
+def _first_contact(address: str, beam_args: tuple[str, ...]) -> None:
+    """Ask a bucket once. Beam would retry missing credentials or a wrong endpoint for minutes."""
+    from apache_beam.io.aws.clients.s3 import boto3_client, messages
+
+    from pipeline.evaluation.backend import PipelineOptions
+
+    bucket, _, key = address.removeprefix("s3://").partition("/")
+    if (bucket, beam_args) not in _reached:
+        client = boto3_client.Client(PipelineOptions(list(beam_args)))
+        try:
+            client.list(messages.ListRequest(bucket, key))
+        except messages.S3ClientError as error:
+            if error.code != 404:
+                raise
+        _reached.add((bucket, beam_args))
 
 
 def _is_url(address: str) -> bool:

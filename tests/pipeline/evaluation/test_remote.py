@@ -98,7 +98,7 @@ def test_missing_credentials_fail_at_once(s3, monkeypatch, tmp_path):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     with pytest.raises(DqnError, match="credentials"):
-        evaluate("s3://bucket/model", out=tmp_path, beam_args=s3)
+        evaluate("s3://another-bucket/model", out=tmp_path, beam_args=s3)
 
 
 def test_dask_plays_the_same_games_on_both_its_workers(cluster, s3, catcher, dice, tmp_path):

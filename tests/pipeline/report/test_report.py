@@ -13,6 +13,7 @@ from pipeline.evaluation.results import CurvePoint, gather
 from pipeline.evaluation.storage import Location
 from pipeline.report import write_report
 from pipeline.report.pages import number
+from pipeline.report.write import write_reports
 from serving.contract import NAMED_CONDITIONS, Conditions
 from serving.errors import BadInput
 from tests.browser import open_page
@@ -103,6 +104,9 @@ def test_scores_under_other_conditions_are_not_compared(dqn, tmp_path):
     result = dqn("report", sticky.out, plain.out, "--out", tmp_path / "page.html", status=2)
     assert "sticky_actions: 0.25 vs 0" in result["error"]
     assert not (tmp_path / "page.html").exists()
+    # A job that played both still leaves each its own page.
+    assert write_reports([sticky, plain], videos=False, own_folder=True) is None
+    assert sorted(tmp_path.rglob("*.html")) == [e.out / "report.html" for e in (sticky, plain)]
 
 
 def test_a_study_is_grouped_by_recipe_and_lists_what_is_missing(tmp_path):
