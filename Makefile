@@ -2,7 +2,7 @@ PYTHON ?= python3
 UV := $(shell command -v uv || echo .tools/bin/uv)
 BIN := .venv/bin
 
-.PHONY: setup run test lint wheel lock benchmarks
+.PHONY: setup run test lint wheel lock benchmarks docs
 
 setup: .venv/installed
 
@@ -21,6 +21,9 @@ lint: setup
 
 benchmarks: setup
 	@$(BIN)/python -m benchmarks $(ARGS)
+
+docs: setup
+	$(BIN)/python docs/settings_page.py
 
 wheel: | $(UV)
 	$(UV) build --wheel --python 3.11

@@ -25,7 +25,7 @@ COMMANDS = (
     *("publish", "rollback", "release", "status", "prune", "init"),
     *("serve", "query", "play", "study", "doctor"),
 )
-TAKE_BEAM_FLAGS = ("run", "evaluate")
+TAKE_BEAM_FLAGS = ("run", "evaluate", "report")
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -68,7 +68,7 @@ def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
     if "--" not in arguments:
         return arguments, []
     if arguments[0] not in TAKE_BEAM_FLAGS:
-        raise BadInput("Flags after -- go to Beam, which only `run` and `evaluate` use.")
+        raise BadInput("Flags after -- go to Beam, which only `run`, `evaluate` and `report` use.")
     cut = arguments.index("--")
     return arguments[:cut], arguments[cut + 1 :]
 

@@ -13,7 +13,7 @@ from trainer.dqn.backend import (
     tf,
     time_step_spec,
 )
-from trainer.dqn.networks import QNetwork
+from trainer.dqn.networks import QNetwork, shifted
 from trainer.dqn.replay import Transitions
 from trainer.dqn.settings import Optimizer, Settings
 
@@ -39,7 +39,11 @@ class Agent(DqnAgent):
         target = self._target_q_network if learning.target_network else online
         s_tm1, a_tm1, r_t, discount_t, s_t = experience
 
-        outputs_tm1, outputs_t = online.call(s_tm1)[0], target.call(s_t)[0]
+        inputs_tm1 = online.inputs(s_tm1)
+        if learning.shift and online.layout.is_image:
+            # Seeded by the count of updates, which a checkpoint holds.
+            inputs_tm1 = shifted(inputs_tm1, learning.shift, self.optimizer.iterations.value())
+        outputs_tm1, outputs_t = online.outputs(inputs_tm1), target.call(s_t)[0]
         selector_t = online.q_values(s_t) if learning.double else online.expectation(outputs_t)
         taken = losses.at(outputs_tm1, a_tm1)
         best_t = losses.at(outputs_t, tf.argmax(selector_t, axis=1))

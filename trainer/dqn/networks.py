@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from serving.contract import FRAME_STACK
 from trainer.dqn import settings
 from trainer.dqn.backend import Network, keras, tf
 from trainer.dqn.states import StateLayout
@@ -66,15 +67,27 @@ class QNetwork(Network):
         network_state: Any = (),
         training: bool = False,
     ) -> tuple[tf.Tensor, Any]:
+        return self.outputs(self.inputs(states)), network_state
+
+    def inputs(self, states: tf.Tensor) -> tf.Tensor:
         x = tf.cast(states, tf.float32)
-        x = (x - self.mean if self.design.normalise else x) * self.scale
+        if self.design.normalise:
+            x -= self.mean
+        if not self.layout.stacked or self.design.still_gain == 1:
+            return x * self.scale
+        mixing = np.eye(FRAME_STACK, dtype="f4") - (1 - self.design.still_gain) / FRAME_STACK
+        return tf.reshape(
+            tf.reshape(x, [-1, FRAME_STACK]) @ (self.scale * mixing), [-1, *x.shape[1:]]
+        )
+
+    def outputs(self, x: tf.Tensor) -> tf.Tensor:
         for layer in self.torso:
             x = layer(x)
         x = tf.reshape(self.head(x), [-1, self.actions + self.design.dueling, self.design.atoms])
         if self.design.dueling:
             value, advantages = tf.split(x, [1, self.actions], axis=1)
             x = value + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
-        return (x if self.design.atoms > 1 else tf.squeeze(x, 2)), network_state
+        return x if self.design.atoms > 1 else tf.squeeze(x, 2)
 
     def expectation(self, outputs: tf.Tensor) -> tf.Tensor:
         """The Q-values that this network's outputs stand for."""
@@ -84,6 +97,18 @@ class QNetwork(Network):
 
     def q_values(self, states: tf.Tensor) -> tf.Tensor:
         return self.expectation(self.call(states)[0])
+
+
+def shifted(images: tf.Tensor, reach: int, seed: tf.Tensor) -> tf.Tensor:
+    """Each image moved by up to `reach` pixels each way, with its edges repeated."""
+    count, height, width, channels = images.shape
+    down, right = tf.unstack(
+        tf.random.stateless_uniform([2, count, 1], [seed, 0], -reach, reach + 1, tf.int32)
+    )
+    rows = tf.clip_by_value(tf.range(height) + down, 0, height - 1)
+    columns = tf.clip_by_value(tf.range(width) + right, 0, width - 1)
+    pixels = ((tf.range(count)[:, None] * height + rows) * width)[..., None] + columns[:, None]
+    return tf.gather(tf.reshape(images, [-1, channels]), pixels)
 
 
 def _torso(

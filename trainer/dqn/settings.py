@@ -34,6 +34,8 @@ class Network(Record):
     """Subtract the warm-up's mean observation, and divide a vector by its deviation."""
     pixel_gain: Real = Field(1.0, gt=0)
     """What the full range of a pixel, 255, is scaled to."""
+    still_gain: Share = 1.0
+    """Scale what the four frames of an Atari stack have in common, so that motion stands out."""
     layer_norm: bool = False
     """Normalise each dense layer before its ReLU."""
     dueling: bool = False
@@ -57,6 +59,8 @@ class Learning(Record):
     """Double Q-learning: the online network picks the action that the target network values."""
     advantage: Real = Field(0.0, ge=0, lt=1)
     """Advantage learning: lower a target by this share of its action's gap to the best one."""
+    shift: Count = Field(0, ge=0, le=16)
+    """Move each sampled image by up to this many of the network's pixels, at random."""
     batch_size: Count = Field(32, ge=1, le=4096)
     """The transitions in an update."""
     update_period: Count = Field(4, ge=1)

@@ -7,7 +7,7 @@ from serving.contract import Interface
 from tests.trainer.dqn.parts import layout_of, settings_of
 from trainer.dqn.agent import Agent
 from trainer.dqn.backend import tf
-from trainer.dqn.networks import QNetwork
+from trainer.dqn.networks import QNetwork, shifted
 from trainer.dqn.replay import Transitions
 from trainer.dqn.states import StateLayout
 
@@ -153,3 +153,26 @@ def test_any_image_or_vector_fits_the_network(shape, dtype, state):
     assert states.shape[1:] == network.layout.shape == state
     assert (states.numpy() == 9).all()
     assert network.q_values(states).shape == (2, 3)
+
+
+def test_what_stands_still_is_damped_and_what_moves_is_not():
+    settings = settings_of("pong", network__still_gain=0.25, network__pixel_gain=255)
+    network = QNetwork(layout_of(settings), settings.network)
+    network.calibrate(np.full((2, 42, 42, 4), 10, np.uint8))
+    state = np.full((1, 42, 42, 4), 10, np.uint8)
+    state[0, 0, :3] = [[18, 18, 18, 18], [12, 8, 10, 10], [10, 10, 10, 26]]
+    expected = [[2, 2, 2, 2], [2, -2, 0, 0], [-3, -3, -3, 13], [0, 0, 0, 0]]
+    assert network.inputs(state).numpy()[0, 0, :4] == pytest.approx(np.array(expected))
+
+
+def test_a_shift_moves_each_image_whole_and_repeats_its_edges():
+    images = np.random.default_rng(0).random((90, 5, 6, 2), "f4")
+    moved = shifted(tf.constant(images), 1, tf.constant(7, tf.int64)).numpy()
+    padded = np.pad(images, [(0, 0), (1, 1), (1, 1), (0, 0)], "edge")
+    offsets = [
+        (y, x)
+        for image, whole in zip(moved, padded, strict=True)
+        for y, x in np.ndindex(3, 3)
+        if np.array_equal(image, whole[y : y + 5, x : x + 6])
+    ]
+    assert (len(offsets), len(set(offsets))) == (90, 9)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from pipeline.studies.dqn_ablation_study import SMALL_DQN
 from tests.trainer.dqn.parts import TINY, layout_of, same_arrays, settings_of, trained_loop
 from trainer import envs
 from trainer.dqn.loop import Loop, epsilon
@@ -16,20 +17,7 @@ def greedy_score(loop):
     return step.reward.mean()
 
 
-PLAIN = {
-    "preset": "nature2015",
-    "network.convolutions": [],
-    "network.hidden": [64],
-    "optimizer.name": "adam",
-    "optimizer.epsilon": 1e-5,
-    "optimizer.learning_rate": 5e-3,
-    "learning.target_period": 200,
-    "learning.update_period": 8,
-    "learning.discount": 0.9,
-    "replay.warmup_steps": 500,
-    "replay.capacity": 10_000,
-    "exploration.decay_steps": 2000,
-}
+PLAIN = {"preset": "nature2015", "learning.discount": 0.9} | SMALL_DQN
 VARIANTS = {
     "double": {"learning.double": True},
     "dueling": {"network.dueling": True},

@@ -1,0 +1,74 @@
+"""What the `dqn` commands do, as Python. Importing this loads neither TensorFlow nor Beam."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pipeline.doctor import doctor
+from pipeline.evaluation import Evaluation, RandomPolicy, evaluate
+from pipeline.gate import publish
+from pipeline.play import play
+from pipeline.prune import prune
+from pipeline.report import write_report as report
+from pipeline.run import run
+from pipeline.status import status
+from pipeline.studies import study
+from serving.client import Client
+from serving.contract import Conditions
+from serving.errors import BadInput, DqnError, Stopped
+from serving.frames import FrameStacker
+from serving.registry import Change, Registry
+from serving.server import Server
+from trainer.dqn import export_run as export
+from trainer.dqn import train
+from trainer.envs import describe
+from trainer.runs import home_dir
+
+if TYPE_CHECKING:
+    from serving.policy import Policy
+
+__all__ = [
+    "BadInput",
+    "Client",
+    "Conditions",
+    "DqnError",
+    "Evaluation",
+    "FrameStacker",
+    "Policy",
+    "RandomPolicy",
+    "Server",
+    "Stopped",
+    "describe",
+    "doctor",
+    "evaluate",
+    "export",
+    "play",
+    "prune",
+    "publish",
+    "release",
+    "report",
+    "rollback",
+    "run",
+    "status",
+    "study",
+    "train",
+]
+
+
+def rollback(
+    name: str, to: int | None = None, *, home: Path | str | None = None, **options: Any
+) -> Change:
+    """Serve an earlier version, and hold the name until `release`."""
+    return Registry(home_dir(home)).rollback(name, to, **options)
+
+
+def release(name: str, *, home: Path | str | None = None) -> Change:
+    """Let new models go live again after a rollback."""
+    return Registry(home_dir(home)).release(name)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Policy":  # it loads TensorFlow
+        from serving.policy import Policy
+
+        return Policy
+    raise AttributeError(f"module 'dqn' has no attribute {name!r}")
