@@ -45,7 +45,12 @@ def measure(quick: bool) -> list[Figure]:
 
 
 def _commands(home: Path, model: Path) -> dict[str, Callable[[], object]]:
-    lines = {"status": [], "publish": [model, "--name", NAME], "rollback": [NAME], "prune": []}
+    lines: dict[str, list[object]] = {
+        "status": [],
+        "publish": [model, "--name", NAME],
+        "rollback": [NAME],
+        "prune": [],
+    }
     return {action: partial(dqn, action, *rest, "--home", home) for action, rest in lines.items()}
 
 

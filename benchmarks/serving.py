@@ -43,7 +43,9 @@ def measure(quick: bool) -> list[Figure]:
         running(ROOT / "benchmarks/peers/plain_server.py", model_dir) as peer,
     ):
         servers = ours, peer
-        np.testing.assert_allclose(*(q_values(s, stacks[:8]) for s in servers), atol=1e-4)
+        np.testing.assert_allclose(
+            q_values(ours, stacks[:8]), q_values(peer, stacks[:8]), atol=1e-4
+        )
         rates: dict[str, list[float]] = {server: [] for server in servers}
         waits: dict[str, list[float]] = {server: [] for server in servers}
         for server in servers:
@@ -89,6 +91,7 @@ def running(*arguments: object) -> Iterator[str]:
         command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment, cwd=ROOT
     ) as process:
         try:
+            assert process.stdout
             yield json.loads(process.stdout.readline())["address"]
         finally:
             process.kill()
@@ -121,8 +124,8 @@ async def requests_a_second(server: str, stacks: np.ndarray, seconds: float) -> 
     channels = [grpc.aio.insecure_channel(server, own_connection) for _ in range(CALLERS)]
     await asyncio.gather(*(channel.channel_ready() for channel in channels))
     started = time.perf_counter()
-    rate = sum(await asyncio.gather(*map(caller, channels, stacks)))
-    rate /= time.perf_counter() - started
+    answers = sum(await asyncio.gather(*map(caller, channels, stacks)))
+    rate = answers / (time.perf_counter() - started)
     await asyncio.gather(*(channel.close() for channel in channels))
     return rate
 

@@ -3,6 +3,7 @@
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import grpc
 import tensorflow as tf
@@ -10,11 +11,11 @@ from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 
 class Servicer(prediction_service_pb2_grpc.PredictionServiceServicer):
-    def __init__(self, model_dir):
+    def __init__(self, model_dir: str) -> None:
         self.model = tf.saved_model.load(model_dir)
         self.signature = self.model.signatures["serving_default"]
 
-    def Predict(self, request, context):
+    def Predict(self, request: Any, context: grpc.ServicerContext) -> Any:
         observation = tf.constant(tf.make_ndarray(request.inputs["observation"]))
         response = predict_pb2.PredictResponse()
         for name, value in self.signature(observation=observation).items():

@@ -7,6 +7,7 @@ sb3_evaluate.py play KIND COUNT GAMES   whole games, with one set-up
 import json
 import sys
 import time
+from typing import Any
 
 import ale_py
 import gymnasium
@@ -27,7 +28,7 @@ SET_UPS = [
 ]
 
 
-def build(kind, count):
+def build(kind: str, count: int) -> tuple[DQN, Any]:
     env = make_atari_env(
         "PongNoFrameskip-v4",
         count,
@@ -42,7 +43,7 @@ def build(kind, count):
     return model, model.get_env()
 
 
-def speed(kind, count, steps):
+def speed(kind: str, count: int, steps: int) -> dict[str, Any]:
     model, env = build(kind, count)
     observations = env.reset()
     model.predict(observations, deterministic=True)
@@ -55,11 +56,11 @@ def speed(kind, count, steps):
     return {"kind": kind, "count": count, "steps_per_second": rounds * count / seconds}
 
 
-def play(kind, count, games):
+def play(kind: str, count: int, games: int) -> dict[str, int]:
     model, env = build(kind, count)
     steps = 0
 
-    def count_step(*_):  # called once for each step of a game that counts
+    def count_step(*_: object) -> None:  # called once for each step of a game that counts
         nonlocal steps
         steps += 1
 

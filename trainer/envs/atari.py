@@ -1,5 +1,7 @@
 """ALE's own batched emulator, with the 2015 paper's frames."""
 
+from pathlib import Path
+
 import numpy as np
 from ale_py import ALEInterface, LoggerMode, roms
 from ale_py.vector_env import AtariVectorEnv
@@ -13,7 +15,7 @@ ALEInterface.setLoggerMode(LoggerMode.Error)
 
 def describe(game: str, full_action_space: bool) -> Interface:
     ale = ALEInterface()
-    ale.loadROM(roms.get_rom_path(game))
+    ale.loadROM(Path(str(roms.get_rom_path(game))))
     actions = ale.getLegalActionSet() if full_action_space else ale.getMinimalActionSet()
     return Interface(
         env=game,

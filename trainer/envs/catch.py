@@ -8,7 +8,7 @@ import numpy as np
 SIZE = 10
 
 
-class Catch(gymnasium.Env[np.ndarray, int]):
+class Catch(gymnasium.Env[np.ndarray, np.int64]):
     """One ball a game: +1 for a catch, -1 for a miss. Random play averages about -0.45."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 8}  # noqa: RUF012
@@ -27,8 +27,8 @@ class Catch(gymnasium.Env[np.ndarray, int]):
         self._paddle = int(self.np_random.integers(1, SIZE - 1))
         return self._screen(), {}
 
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        self._paddle = min(max(self._paddle + action - 1, 1), SIZE - 2)
+    def step(self, action: np.int64) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        self._paddle = min(max(self._paddle + int(action) - 1, 1), SIZE - 2)
         self._row += 1
         landed = self._row >= SIZE - 1
         caught = abs(self._column - self._paddle) <= 1

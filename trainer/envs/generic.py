@@ -54,7 +54,8 @@ class GymnasiumGames(Games):
 
     def reset(self, seeds: np.ndarray | None = None, which: np.ndarray | None = None) -> np.ndarray:
         self._observations = self._observations.copy()  # the caller may still hold the last ones
-        for rank, game in enumerate(range(self.count) if which is None else np.flatnonzero(which)):
+        started = np.arange(self.count) if which is None else np.flatnonzero(which)
+        for rank, game in enumerate(started.tolist()):
             seed = None if seeds is None else int(seeds[rank])
             self._observations[game], _ = self._envs[game].reset(seed=seed)
         return self._observations
