@@ -40,9 +40,9 @@ class Agent(DqnAgent):
         s_tm1, a_tm1, r_t, discount_t, s_t = experience
 
         inputs_tm1 = online.inputs(s_tm1)
-        if learning.shift and online.layout.is_image:
+        if learning.shifted and online.layout.is_image:
             # Seeded by the count of updates, which a checkpoint holds.
-            inputs_tm1 = shifted(inputs_tm1, learning.shift, self.optimizer.iterations.value())
+            inputs_tm1 = shifted(inputs_tm1, learning.shifted, self.optimizer.iterations.value())
         outputs_tm1, outputs_t = online.outputs(inputs_tm1), target.call(s_t)[0]
         selector_t = online.q_values(s_t) if learning.double else online.expectation(outputs_t)
         taken = losses.at(outputs_tm1, a_tm1)

@@ -99,12 +99,12 @@ class QNetwork(Network):
         return self.expectation(self.call(states)[0])
 
 
-def shifted(images: tf.Tensor, reach: int, seed: tf.Tensor) -> tf.Tensor:
-    """Each image moved by up to `reach` pixels each way, with its edges repeated."""
+def shifted(images: tf.Tensor, share: float, seed: tf.Tensor) -> tf.Tensor:
+    """A share of the images moved by up to a pixel each way, with their edges repeated."""
     count, height, width, channels = images.shape
-    down, right = tf.unstack(
-        tf.random.stateless_uniform([2, count, 1], [seed, 0], -reach, reach + 1, tf.int32)
-    )
+    chosen = tf.cast(tf.random.stateless_uniform([count, 1], [seed, 0]) < share, tf.int32)
+    offsets = tf.random.stateless_uniform([2, count, 1], [seed, 1], -1, 2, tf.int32)
+    down, right = tf.unstack(chosen * offsets)
     rows = tf.clip_by_value(tf.range(height) + down, 0, height - 1)
     columns = tf.clip_by_value(tf.range(width) + right, 0, width - 1)
     pixels = ((tf.range(count)[:, None] * height + rows) * width)[..., None] + columns[:, None]

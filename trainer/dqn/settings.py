@@ -59,8 +59,8 @@ class Learning(Record):
     """Double Q-learning: the online network picks the action that the target network values."""
     advantage: Real = Field(0.0, ge=0, lt=1)
     """Advantage learning: lower a target by this share of its action's gap to the best one."""
-    shift: Count = Field(0, ge=0, le=16)
-    """Move each sampled image by up to this many of the network's pixels, at random."""
+    shifted: Share = 0.0
+    """The share of sampled images that are moved at random, by up to a pixel of the network's."""
     batch_size: Count = Field(32, ge=1, le=4096)
     """The transitions in an update."""
     update_period: Count = Field(4, ge=1)

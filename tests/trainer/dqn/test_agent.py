@@ -176,3 +176,6 @@ def test_a_shift_moves_each_image_whole_and_repeats_its_edges():
         if np.array_equal(image, whole[y : y + 5, x : x + 6])
     ]
     assert (len(offsets), len(set(offsets))) == (90, 9)
+
+    some = shifted(tf.constant(images), 0.25, tf.constant(7, tf.int64)).numpy()
+    assert (some != images).any(axis=(1, 2, 3)).sum() == pytest.approx(20, abs=10)

@@ -23,7 +23,8 @@ VARIANTS = {
     "dueling": {"network.dueling": True},
     "n-step": {"learning.n_step": 3},
     "prioritised": {"replay.priority_exponent": 0.6},
-    "c51": {"network.atoms": 51, "network.value_min": -2, "network.value_max": 2},
+    "c51": {"network.atoms": 51, "network.value_min": -2, "network.value_max": 2}
+    | {"optimizer.learning_rate": 0.02},
 }
 VARIANTS["all"] = {key: value for variant in VARIANTS.values() for key, value in variant.items()}
 
