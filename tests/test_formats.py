@@ -1,0 +1,70 @@
+"""What a release stored, every later one opens. The fixtures never change."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dqn as api
+from trainer.dqn import config
+from trainer.runs import Run
+
+FIXTURE = Path(__file__).parent / "fixtures/format-1"
+MODEL_ID = "95036b7e7536d1d4"
+
+
+@pytest.fixture
+def home(tmp_path):
+    return shutil.copytree(FIXTURE, tmp_path / "home")
+
+
+def test_the_registry_serves_its_model(home):
+    [model] = api.status(home).models
+    assert (model.name, model.version) == ("catch-v0", 1)
+    screen = np.zeros((10, 10, 1), np.uint8)
+    screen[4, 1], screen[9, 5:8] = 255, 128
+    with (
+        api.Server(home / "models/models.config", port=0) as server,
+        api.Client("catch-v0", server.address) as client,
+    ):
+        assert client.predict(screen).q_values[0] == pytest.approx(
+            [-0.6, -1.6643, -1.5163], abs=1e-3
+        )
+    again = api.publish(home / "runs/sample/model", home=home)
+    assert (again.version, again.changed, again.refused) == (1, False, False)
+
+
+def test_the_run_exports_the_same_model_and_goes_on(home):
+    run = Run(home, "sample")
+    assert config.load(run.config).recipe_hash() == run.state().recipe
+    shutil.rmtree(run.model)
+    assert api.Policy(api.export("sample", home=home).model_dir).manifest.id == MODEL_ID
+    assert api.train(home=home, run_id="sample", steps=6160).steps == 6160
+    assert '"updates": 745' in run.metrics.read_text().splitlines()[-1]
+
+
+def test_the_evaluation_is_reported_and_not_played_again(home):
+    run = Run(home, "sample")
+    page = api.report(run.evaluation, home / "report.html", videos=False)
+    assert page.summary.models[0]["id"] == MODEL_ID
+    [evaluation] = api.evaluate(run.model, out=run.evaluation, episodes=20)
+    assert (evaluation.mean, evaluation.steps, evaluation.summary.new_episodes) == (1, 180, 0)
+
+
+@pytest.mark.parametrize(
+    ("file", "command"),
+    [
+        ("runs/sample/run.json", "train --run-id sample"),
+        ("runs/sample/config.toml", "train --run-id sample"),
+        ("runs/sample/checkpoints/000000006000/checkpoint.json", "export sample"),
+        ("runs/sample/model/assets.extra/manifest.json", "evaluate runs/sample/model"),
+        ("runs/sample/evaluation/summary.json", "report runs/sample/evaluation --out r.html"),
+        ("models/registry.json", "release catch-v0"),
+    ],
+)
+def test_a_newer_format_is_refused_by_name(dqn, home, monkeypatch, file, command):
+    monkeypatch.chdir(home)
+    before, key, after = (home / file).read_text().partition("format_version")
+    (home / file).write_text(before + key + after.replace("1", "2", 1))
+    assert "format version 2" in dqn(*command.split(), status=2)["error"]
