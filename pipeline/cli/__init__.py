@@ -4,7 +4,6 @@ A command's file imports what is slow inside its function, so that help and refu
 """
 
 import importlib
-import importlib.util
 import logging
 import os
 import signal
@@ -58,8 +57,7 @@ def _app(arguments: list[str]) -> typer.Typer:
     )
     app.callback()(lambda: None)  # keeps a lone command a subcommand
     for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
-        if importlib.util.find_spec(f"{__name__}.{name}"):
-            app.command(name)(importlib.import_module(f"{__name__}.{name}").command)
+        app.command(name)(importlib.import_module(f"{__name__}.{name}").command)
     return app
 
 

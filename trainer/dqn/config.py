@@ -1,6 +1,7 @@
 """Settings as people give them (a preset, a TOML file, `KEY=VALUE`), and as a run stores them."""
 
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
@@ -53,7 +54,8 @@ def read(path: Path) -> Changes:
             text = file.read(MAX_FILE_BYTES + 1)
         if len(text) > MAX_FILE_BYTES:
             raise BadInput(f"{path} is over {MAX_FILE_BYTES:,} bytes, so it is no settings file.")
-        tables = tomllib.loads(text)
+        # Text pasted from a page has no-break spaces and full-width letters.
+        tables = tomllib.loads(unicodedata.normalize("NFKC", text))
     except OSError as error:
         raise BadInput(f"Could not read the settings file {path}: {error.strerror}.") from None
     except UnicodeDecodeError:

@@ -1,6 +1,7 @@
 """One name for each game, however it was spelt."""
 
 import re
+import unicodedata
 from functools import cache
 
 from serving.errors import BadInput, unknown
@@ -12,7 +13,9 @@ _MULTIPLAYER = {"combat", "joust", "maze_craze", "warlords"}
 
 def canonical_name(env: str) -> str:
     """`pong` for `Pong`, `ALE/Pong-v5` or `PongNoFrameskip-v4`; else a registered Gymnasium id."""
-    env = env.strip()
+    env = unicodedata.normalize("NFKC", env).strip()
+    if not env:
+        raise BadInput("The game's name, env, is empty.")
     letters = _letters(
         re.sub(r"(?i)^(ale_py:)?(ALE/)?|(NoFrameskip|Deterministic)?(-v\d+)?$", "", env)
     )

@@ -18,6 +18,7 @@ CLEAN = 'env = "breakout"\nsteps = 1000000\n\n[learning]\nloss = "huber"\ndouble
         CLEAN.replace("\n", "\r").encode(),
         CLEAN.upper().replace("TRUE", "true").encode(),
         ("# Réglages de Zoë\n" + CLEAN.replace("\n", "  \n\t").replace('"h', '" h')).encode(),
+        CLEAN.replace(" = ", "\u00a0= ").replace("break", "\uff42reak").encode(),
         CLEAN.replace("1000000", "1e6").replace("breakout", "ALE/Breakout-v5").encode(),
         CLEAN.replace("1000000", '"1,000,000"').replace("true", '"True"').encode(),
     ],
@@ -51,6 +52,7 @@ def test_a_file_that_cannot_be_read_names_the_cause(tmp_path, saved, cause):
     ("arguments", "named"),
     [
         ("--env pnog", ["'pong'"]),
+        ("--env=", ["empty"]),
         ("--preset natur", ["'nature2015'"]),
         ("--set replay.capcity=5", ["'replay.capacity'"]),
         ("--set learning_rate=0.1", ["'optimizer.learning_rate'"]),
