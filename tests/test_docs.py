@@ -28,7 +28,7 @@ def end_group(process):
         os.killpg(process.pid, signal.SIGKILL)
 
 
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(blocks, PAGES)], ids=lambda page: page.name)
 def test_what_a_page_shows_runs(page, tmp_path, monkeypatch):
     try:
         socket.create_server((HOST, PORT)).close()

@@ -68,12 +68,12 @@ def progress(title: str, unit: str) -> Iterator[Progress]:
         speed_estimate_period=60,
     )
     task_id = None
-    logged = time.monotonic()
+    logged = 0.0
 
     def update(done: int, total: int, detail: str) -> None:
         nonlocal task_id, logged
         if task_id is None:
-            task_id = bar.add_task("", total=total, completed=done)
+            task_id, logged = bar.add_task("", total=total, completed=done), time.monotonic()
         bar.update(task_id, completed=done, total=total)
         left = bar.tasks[0].time_remaining
         parts = [f"{done:,}/{total:,} {unit}", detail, left and f"{timedelta(seconds=left)} left"]

@@ -60,7 +60,8 @@ def plan(
     parent = None if continue_from in (None, LATEST) else Run.find(home, str(continue_from))
     sources = [named, parent, *(heads(home) if continue_from == LATEST else [])]
     source = next((run for run in sources if inherits and run and run.exists()), None)
-    settings = config.resolve((config.read(source.config) if source else {}) | given)
+    inherited = config.changes(config.load(source.config).model_dump()) if source else {}
+    settings = config.resolve(inherited | given)
 
     if continue_from == LATEST and not (named and named.exists()):
         parent = _latest(home, settings)

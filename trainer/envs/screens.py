@@ -1,5 +1,6 @@
 """A game as a person would see it, replayed from its seed and its actions."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -44,9 +45,9 @@ def _gymnasium(
     import gymnasium
 
     try:
-        with gymnasium.make(
-            interface.env, render_mode="rgb_array", disable_env_checker=True
-        ) as game:
+        with warnings.catch_warnings(action="ignore"):  # of a game that has no such mode
+            game = gymnasium.make(interface.env, render_mode="rgb_array", disable_env_checker=True)
+        with game:
             game.reset(seed=seed)
             yield _drawn(game.render()), 0.0
             for action in actions:
