@@ -1,9 +1,11 @@
 """A client for TF Serving and the embedded server alike. Loads no TensorFlow."""
 
 import json
+import socket
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -180,16 +182,26 @@ class Client:
         return request
 
     def _call(self, method: Callable[..., Any], request: Any) -> Any:
-        started, pause = time.monotonic(), 0.01
+        started, pause, loading = time.monotonic(), 0.01, False
         while True:
             try:
-                return method(request, timeout=started + self._timeout - time.monotonic())
+                left = started + self._timeout - time.monotonic()
+                return method(request, timeout=left, wait_for_ready=loading)
             except grpc.RpcError as error:
                 pause = min(2 * pause, 0.25)
                 spent = time.monotonic() - started + pause
-                if error.code() not in RETRIED or spent > min(self._retry_seconds, self._timeout):
+                if error.code() in RETRIED and spent <= min(self._retry_seconds, self._timeout):
+                    time.sleep(pause)
+                elif loading or not (loading := self._refusal_is_stale(error)):
                     raise ServerError(self._explain(error), error.code()) from None
-                time.sleep(pause)
+
+    def _refusal_is_stale(self, error: grpc.RpcError) -> bool:
+        """gRPC repeats a refusal until a handshake succeeds, so also while a new server loads."""
+        if "Connection refused" not in error.details() or error.code() not in RETRIED:
+            return False
+        with suppress(OSError, BadInput), socket.create_connection(address.split(self.server), 1):
+            return True
+        return False
 
     def _explain(self, error: grpc.RpcError) -> str:
         server = f"The server at {self.server}"

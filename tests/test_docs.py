@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -28,11 +29,18 @@ def end_group(process):
         os.killpg(process.pid, signal.SIGKILL)
 
 
+def port_is_free():
+    """The last page's server may take a moment to die."""
+    for _ in range(50):
+        with suppress(OSError), socket.create_server((HOST, PORT)):
+            return True
+        time.sleep(0.1)
+    return False
+
+
 @pytest.mark.parametrize("page", [*filter(blocks, PAGES)], ids=lambda page: page.name)
 def test_what_a_page_shows_runs(page, tmp_path, monkeypatch):
-    try:
-        socket.create_server((HOST, PORT)).close()
-    except OSError:
+    if not port_is_free():
         refuse = pytest.fail if os.environ.get("DQN_REQUIRE_TOOLS") else pytest.skip
         refuse(f"The manual uses port {PORT}, which is taken.")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

@@ -93,8 +93,8 @@ def _surface(snapshots: dict[int, np.ndarray]) -> Rows:
 def _draw(surface: Rows) -> Markup:
     figure = Figure((figures.WIDE[0], 3.0))
     figure.set_layout_engine("none")  # it would crop the labels of 3D axes
-    figure.subplots_adjust(left=0, right=0.96, bottom=0.08, top=0.95, wspace=0.12)
-    panels = figure.subplots(1, len(PICTURED), subplot_kw={"projection": "3d"})
+    margins = {"left": 0, "right": 0.96, "bottom": 0.08, "top": 0.95, "wspace": 0.12}
+    panels = figure.subplots(1, len(PICTURED), subplot_kw={"projection": "3d"}, gridspec_kw=margins)
     for axes, episode in zip(panels, PICTURED, strict=True):
         points = [
             (r["position"], r["velocity"], r["cost"]) for r in select(surface, episode=episode)

@@ -3,6 +3,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -15,6 +16,7 @@ from serving.client import Client, ServerError
 from serving.errors import BadInput, DqnError
 from serving.registry import Registry
 from serving.server import Server
+from serving.server.catalog import Catalog
 from tests.servers import Gate, model, right_q_values, stacks, wait_until
 
 
@@ -108,6 +110,20 @@ def test_retries_ride_out_a_restart(free_address):
                 np.testing.assert_array_equal(
                     answer.result().q_values, right_q_values(stacks(1), 1)
                 )
+
+
+def test_a_client_that_came_too_early_waits_while_the_server_loads(free_address, monkeypatch):
+    def load_slowly(*arguments, load=Catalog.load):
+        time.sleep(2.5)  # past the client's retries
+        return load(*arguments)
+
+    monkeypatch.setattr(Catalog, "load", load_slowly)
+    source = model()
+    with Client("pong", free_address) as client, ThreadPoolExecutor() as pool:
+        answer = pool.submit(client.predict, stacks(1))
+        time.sleep(0.2)  # so that it is refused first
+        with Server(source, port=address.split(free_address)[1]):
+            np.testing.assert_array_equal(answer.result().q_values, right_q_values(stacks(1)))
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificates")
