@@ -24,7 +24,9 @@ class Agent(DqnAgent):
     def __init__(self, online: QNetwork, target: QNetwork, settings: Settings) -> None:
         self._learning = settings.learning
         self._summed = settings.optimizer.reduction == "sum"
-        self.optimizer = _optimizer(settings.optimizer)
+        self.settled = tf.Variable(0.0, trainable=False)  # from 0 to 1, as the loop sets it
+        rate, fall = settings.optimizer.learning_rate, 1 - settings.settling.rate_share
+        self.optimizer = _optimizer(settings.optimizer, lambda: rate * (1 - fall * self.settled))
         super().__init__(
             time_step_spec(online.input_tensor_spec),
             BoundedTensorSpec((), tf.int64, 0, online.actions - 1),
@@ -42,7 +44,8 @@ class Agent(DqnAgent):
         inputs_tm1 = online.inputs(s_tm1)
         if learning.shifted and online.layout.is_image:
             # Seeded by the count of updates, which a checkpoint holds.
-            inputs_tm1 = shifted(inputs_tm1, learning.shifted, self.optimizer.iterations.value())
+            share = learning.shifted * (1 - self.settled)
+            inputs_tm1 = shifted(inputs_tm1, share, self.optimizer.iterations.value())
         outputs_tm1, outputs_t = online.outputs(inputs_tm1), target.call(s_t)[0]
         selector_t = online.q_values(s_t) if learning.double else online.expectation(outputs_t)
         taken = losses.at(outputs_tm1, a_tm1)
@@ -75,13 +78,15 @@ class Agent(DqnAgent):
         pass
 
 
-def _optimizer(chosen: Optimizer) -> keras.optimizers.legacy.Optimizer:
+def _optimizer(
+    chosen: Optimizer, rate: Callable[[], tf.Tensor]
+) -> keras.optimizers.legacy.Optimizer:
     # The legacy optimisers have one fused kernel for each variable.
     legacy = keras.optimizers.legacy
     if chosen.name == "adam":
-        return legacy.Adam(chosen.learning_rate, beta_2=chosen.decay, epsilon=chosen.epsilon)
+        return legacy.Adam(rate, beta_2=chosen.decay, epsilon=chosen.epsilon)
     return legacy.RMSprop(
-        chosen.learning_rate,
+        rate,
         rho=chosen.decay,
         # Only with a momentum is RMSProp fused, with epsilon under the root as in the papers.
         momentum=lambda: 0.0,

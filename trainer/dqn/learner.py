@@ -34,6 +34,7 @@ class Learner:
         self._update = _compile(
             self._train, states, batch((), tf.int32), numbers, numbers, states, numbers
         )
+        self._settled = 0.0
         self.copy_to_target = _compile(lambda: self._copy(self.target))
         self._copy_to_average = _compile(lambda: self._copy(self.average))
         self._blend = _compile(self._blend_into_average, tf.TensorSpec((), tf.float32))
@@ -55,6 +56,11 @@ class Learner:
                 raise FloatingPointError("the loss is not finite") from None
             raise
         return float(loss), priorities.numpy()
+
+    def settle(self, share: float) -> None:
+        if share != self._settled:
+            self._settled = share
+            self.agent.settled.assign(share)
 
     def calibrate(self, states: np.ndarray) -> None:
         if self._settings.network.normalise:

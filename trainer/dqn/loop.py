@@ -34,6 +34,12 @@ def epsilon(settings: Settings, step: Any) -> Any:
     return np.interp(since, [0, schedule.decay_steps], [schedule.start, schedule.end], left=1.0)
 
 
+def settled(settings: Settings, step: int) -> float:
+    """How far the learning rate and the shifts have fallen, from 0 to 1."""
+    start, steps = settings.settling.start, settings.settling.steps
+    return min(max(step - start, 0) / steps, 1.0) if steps else 0.0
+
+
 class Loop:
     """All that a run learns and remembers, and the loop that changes it."""
 
@@ -105,6 +111,7 @@ class Loop:
             states = self.replay.states(self.rng.permutation(slots))
             self.learner.calibrate(states)
             self.probe = states[:PROBE_STATES].copy()
+        self.learner.settle(settled(self.settings, self.counters.step))
         slots, weights = self.replay.sample(self.settings.learning.batch_size, self.rng)
         loss, priorities = self.learner.update(self.replay.transitions(slots), weights)
         self.replay.prioritise(slots, priorities)

@@ -99,7 +99,7 @@ class QNetwork(Network):
         return self.expectation(self.call(states)[0])
 
 
-def shifted(images: tf.Tensor, share: float, seed: tf.Tensor) -> tf.Tensor:
+def shifted(images: tf.Tensor, share: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     """A share of the images moved by up to a pixel each way, with their edges repeated."""
     count, height, width, channels = images.shape
     chosen = tf.cast(tf.random.stateless_uniform([count, 1], [seed, 0]) < share, tf.int32)

@@ -113,6 +113,15 @@ class Exploration(Record):
     """Agent steps from `start` to `end`, in a straight line."""
 
 
+class Settling(Record):
+    start: Count = Field(0, ge=0)
+    """The agent step from which the learning rate and `learning.shifted` fall."""
+    steps: Count = Field(0, ge=0)
+    """Agent steps over which they fall, in a straight line. With 0 they never do."""
+    rate_share: Share = 0.25
+    """What is left of the learning rate after that. No image is shifted then."""
+
+
 class Evaluation(Record):
     episodes: Count = Field(100, ge=1)
     """The games that `dqn run` plays for its report."""
@@ -145,6 +154,7 @@ class Settings(Record):
     optimizer: Optimizer = Optimizer()
     replay: Replay = Replay()
     exploration: Exploration = Exploration()
+    settling: Settling = Settling()
     conditions: Conditions = Conditions()
     evaluation: Evaluation = Evaluation()
     checkpoint: Checkpoint = Checkpoint()

@@ -7,6 +7,7 @@ from serving.contract import Interface
 from tests.trainer.dqn.parts import layout_of, settings_of
 from trainer.dqn.agent import Agent
 from trainer.dqn.backend import tf
+from trainer.dqn.loop import settled
 from trainer.dqn.networks import QNetwork, shifted
 from trainer.dqn.replay import Transitions
 from trainer.dqn.states import StateLayout
@@ -74,6 +75,18 @@ def test_one_step_of_the_2015_optimiser_moves_only_the_action_taken():
     moved = online.head.kernel.numpy() - ONLINE
     assert moved == pytest.approx(np.array([[0, step, 0], [0, 0, 0]]), abs=2e-7)
     assert target.head.kernel.numpy().tolist() == TARGET
+
+
+def test_settling_lowers_the_rate_on_its_schedule():
+    settings = settings_of(settling__start=100, settling__steps=200)
+    assert [settled(settings, step) for step in (0, 100, 150, 300, 999)] == [0, 0, 0.25, 1, 1]
+    assert settled(settings_of(preset="nature2015"), 10**8) == 0
+
+    agent, online, _ = table_agent(ONLINE, TARGET, optimizer__name="adam", optimizer__epsilon=1e-9)
+    agent.settled.assign(0.5)
+    agent.train(batch([1], [1], [0.5]), weights=tf.ones(1))
+    # Adam's first step is its rate, here half-way down to a quarter.
+    assert online.head.kernel.numpy()[0, 1] - 2 == pytest.approx(2.5e-4 * 0.625, abs=3e-7)
 
 
 def test_dueling_adds_the_value_to_centred_advantages():
