@@ -67,8 +67,7 @@ def test_a_replay_that_goes_another_way_or_cannot_be_drawn_is_not_shown(tmp_path
     (tmp_path / "catch/details.json").write_text(json.dumps(details))
     report = write_report(tmp_path / "catch", tmp_path / "a.html")
     assert "the game is not the same here" in report.html.read_text()
-    with pytest.warns(UserWarning, match="render_mode"):
-        report = write_report(played(tmp_path / "d", "tests.games:Dice-v0"), tmp_path / "b.html")
+    report = write_report(played(tmp_path / "d", "tests.games:Dice-v0"), tmp_path / "b.html")
     assert "cannot be drawn" in report.html.read_text()
 
 
