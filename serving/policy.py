@@ -11,7 +11,7 @@ from serving.backend import tf
 from serving.contract import ACTION, OBSERVATION, Q_VALUES, SIGNATURE, Manifest
 from serving.errors import BadInput
 from serving.observations import as_batch
-from serving.repeatable import Repeatable, Run
+from serving.repeatable import Repeatable, Run, paired
 from serving.resources import cores
 
 # isort: split
@@ -121,10 +121,8 @@ class Policy:
 
 
 def _never_alone(run: Run) -> Run:
-    """With oneDNN, one row takes a hundred times as long as two on some processors."""
-
     def padded(batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        actions, q_values = run(batch.repeat(2, axis=0) if len(batch) == 1 else batch)
+        actions, q_values = run(paired(batch))
         return actions[: len(batch)], q_values[: len(batch)]
 
     return padded

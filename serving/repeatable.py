@@ -21,6 +21,11 @@ CHEAP_ROW_BYTES = 1024
 Run = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
+def paired(rows: np.ndarray) -> np.ndarray:
+    """A lone row twice. Under oneDNN, some processors take a hundred times as long for one."""
+    return rows.repeat(2, axis=0) if len(rows) == 1 else rows
+
+
 class Repeatable:
     def __init__(self, run: Run, interface: Interface) -> None:
         self._run = run
@@ -28,7 +33,7 @@ class Repeatable:
         self._noise = (
             np.random.default_rng(0).uniform(0, 256, shape).astype(interface.observation_dtype)
         )
-        self._agrees = {1: False, BLOCK: True}  # one row can also be very slow under oneDNN
+        self._agrees = {1: False, BLOCK: True}  # see `paired`
         if self._noise[0].nbytes <= CHEAP_ROW_BYTES:
             self._agrees = dict.fromkeys(range(1, BLOCK), False) | {BLOCK: True}
 

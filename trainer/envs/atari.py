@@ -13,9 +13,17 @@ from trainer.envs.games import Games, Step
 ALEInterface.setLoggerMode(LoggerMode.Error)
 
 
-def describe(game: str, full_action_space: bool) -> Interface:
+def switch_on(game: str) -> ALEInterface:
+    """A bare emulator with the game's ROM, and no chance of its own."""
     ale = ALEInterface()
+    ale.setFloat("repeat_action_probability", 0.0)
+    ale.setInt("random_seed", 0)
     ale.loadROM(Path(str(roms.get_rom_path(game))))
+    return ale
+
+
+def describe(game: str, full_action_space: bool) -> Interface:
+    ale = switch_on(game)
     actions = ale.getLegalActionSet() if full_action_space else ale.getMinimalActionSet()
     return Interface(
         env=game,

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,17 +29,15 @@ class AtariGame(Games):
     """
 
     def __init__(self, interface: Interface, conditions: Conditions) -> None:
-        from ale_py import Action, ALEInterface, LoggerMode, roms
+        from ale_py import Action
+
+        from trainer.envs.atari import switch_on
 
         super().__init__(interface, count=1)
         self._conditions = conditions
         self._buttons = [getattr(Action, name) for name in interface.actions]
         self._noop = Action.NOOP
-        ALEInterface.setLoggerMode(LoggerMode.Error)
-        self._ale = ALEInterface()
-        self._ale.setFloat("repeat_action_probability", 0.0)
-        self._ale.setInt("random_seed", 0)
-        self._ale.loadROM(Path(str(roms.get_rom_path(interface.env))))
+        self._ale = switch_on(interface.env)
         self._switched_on = self._ale.cloneState(include_rng=True)
         self._screens = np.zeros((2, *self._ale.getScreenDims()), np.uint8)
         self._stacker = FrameStacker()
