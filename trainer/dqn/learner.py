@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from serving.repeatable import paired
 from trainer.dqn.agent import Agent
 from trainer.dqn.backend import tf
 from trainer.dqn.networks import QNetwork
@@ -42,10 +43,10 @@ class Learner:
     def to_states(self, observations: np.ndarray) -> np.ndarray:
         if observations.shape[1:] == self._layout.shape:
             return observations
-        return _in_pairs(self._to_states, observations)
+        return self._to_states(paired(observations)).numpy()[: len(observations)]
 
     def q_values(self, states: np.ndarray) -> np.ndarray:
-        return _in_pairs(self._q_values, states)
+        return self._q_values(paired(states)).numpy()[: len(states)]
 
     def update(self, transitions: Transitions, weights: np.ndarray) -> tuple[float, np.ndarray]:
         """One gradient step. Returns the loss, and each transition's priority."""
@@ -111,8 +112,3 @@ class Learner:
 def _compile(function: Callable[..., Any], *signature: tf.TensorSpec) -> Callable[..., Any]:
     concrete = tf.function(function, autograph=False).get_concrete_function(*signature)
     return lambda *arrays: concrete(*map(tf.constant, arrays))
-
-
-def _in_pairs(function: Callable[..., tf.Tensor], rows: np.ndarray) -> np.ndarray:
-    # oneDNN can be far slower for one row than for two.
-    return function(rows if len(rows) > 1 else rows.repeat(2, axis=0)).numpy()[: len(rows)]
