@@ -1,45 +1,66 @@
 """Time to a result with the `fast` preset, without sticky actions.
 
-The peer's time is its published million steps, at the speed that `training` measures in this run.
-Ours is the training loop's, and the score is that of the export's greedy play. The runs are kept
-in `artifacts/benchmarks`, under the time at which they began. `--quick` leaves this out.
+The peer's time is its published million steps, at the speed that it shows on all cores in this run.
+Our trials go side by side, so each has one core only. Our time is the training loop's, and the
+score is that of the export's greedy play. The runs are kept in `artifacts/benchmarks`, under the
+time at which they began. `--quick` leaves this out.
 """
 
+import os
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from queue import SimpleQueue
+from typing import NamedTuple
 
 from benchmarks.common import ROOT, Figure, dqn
 from benchmarks.training import peer_speed
 
 PEER_STEPS = 1_000_000
 EPISODES = 30
-# game, seed, steps, the score to reach, and how many times sooner than the peer
+
+
+class Trial(NamedTuple):
+    game: str
+    seed: int
+    steps: int
+    score: float  # to reach
+    sooner: float  # than the peer, as a factor
+
+
 TRIALS = (
-    ("pong", 0, 200_000, 18, 25),
-    ("pong", 1, 200_000, 18, 25),
-    ("breakout", 0, 600_000, 39, 5),
+    Trial("breakout", 0, 450_000, 39, 5),
+    Trial("pong", 0, 200_000, 18, 25),
+    Trial("pong", 1, 200_000, 18, 25),
 )
 
 
 def measure(quick: bool) -> list[Figure]:
+    if quick:
+        return []
+    for trial in TRIALS:
+        peer_speed(trial.game, quick)  # while the machine is quiet; it is remembered
     home = ROOT / "artifacts/benchmarks" / time.strftime("%Y%m%d-%H%M%S")
-    figures = []
-    for game, seed, steps, score, sooner in () if quick else TRIALS:
-        peer, speed = peer_speed(game, quick)
-        options = ["--env", game, "--seed", seed, "--steps", steps, "--episodes", EPISODES]
-        result = dqn(
-            "run", "--home", home, "--no-publish", "--set=conditions.sticky_actions=0", *options
-        )
-        name = f"{game}, seed {seed}, {steps:,} steps"
-        figures += [
-            Figure(f"Score, {name}", result["evaluation"]["mean"], "points", limit=score),
-            Figure(
-                f"Time, {name}",
-                result["train_seconds"],
-                "s",
-                PEER_STEPS / speed,
-                peer,
-                limit=1 / sooner,
-                higher_is_better=False,
-            ),
-        ]
-    return figures
+    cores: SimpleQueue[int] = SimpleQueue()
+    for core in os.sched_getaffinity(0):
+        cores.put(core)
+    # A thread's affinity is its own, and the processes that it starts inherit it.
+    with ThreadPoolExecutor(
+        cores.qsize(), "", lambda: os.sched_setaffinity(0, {cores.get()})
+    ) as pool:
+        return [figure for pair in pool.map(partial(_try, home), TRIALS) for figure in pair]
+
+
+def _try(home: Path, trial: Trial) -> list[Figure]:
+    game, seed, steps, score, sooner = trial
+    peer, speed = peer_speed(game, False)
+    options = ["--env", game, "--seed", seed, "--steps", steps, "--episodes", EPISODES]
+    result = dqn(
+        "run", "--home", home, "--no-publish", "--set=conditions.sticky_actions=0", *options
+    )
+    name, seconds = f"{game}, seed {seed}, {steps:,} steps", result["train_seconds"]
+    return [
+        Figure(f"Score, {name}", result["evaluation"]["mean"], "points", limit=score),
+        Figure(f"Time, {name}", seconds, "s", PEER_STEPS / speed, peer, 1 / sooner, False),
+    ]
