@@ -82,7 +82,9 @@ def test_settling_lowers_the_rate_on_its_schedule():
     assert [settled(settings, step) for step in (0, 100, 150, 300, 999)] == [0, 0, 0.25, 1, 1]
     assert settled(settings_of(preset="nature2015"), 10**8) == 0
 
-    agent, online, _ = table_agent(ONLINE, TARGET, optimizer__name="adam", optimizer__epsilon=1e-9)
+    agent, online, _ = table_agent(
+        ONLINE, TARGET, optimizer__name="adam", optimizer__epsilon=1e-9, settling__rate_share=0.25
+    )
     agent.settled.assign(0.5)
     agent.train(batch([1], [1], [0.5]), weights=tf.ones(1))
     # Adam's first step is its rate, here half-way down to a quarter.
