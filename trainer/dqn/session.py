@@ -43,7 +43,9 @@ def learn(plan: Plan, progress: Progress) -> float:
             checkpoints.save()
             saved_step = run.record(steps=counters.step).steps
 
-    games = envs.make_games(plan.interface, settings.conditions, settings.emulators, cores())
+    # Emulators on every core would hold up the update that runs beside them.
+    threads = max(cores() - 1, 1)
+    games = envs.make_games(plan.interface, settings.conditions, settings.emulators, threads)
     with games, _deferred_signals() as signals:
         started = saved_at = shown_at = time.monotonic()
         try:
