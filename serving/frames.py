@@ -6,8 +6,7 @@ from numpy.typing import ArrayLike
 from serving.contract import FRAME_SIZE, FRAME_STACK
 from serving.errors import BadInput
 
-SCREEN_WIDTH = 160  # the height is 210 in most games
-AIR_RAID_HEIGHT = 250
+SCREEN_WIDTH, USUAL_HEIGHT, AIR_RAID_HEIGHT = 160, 210, 250
 # The emulator's own weights for red, green and blue. OpenCV's are a grey level off in places.
 LUMINANCE = np.array([0.2989, 0.5870, 0.1140])
 
@@ -28,6 +27,7 @@ class FrameStacker:
 
     def __init__(self) -> None:
         self._stack: np.ndarray | None = None
+        self._shrink = _Shrinker()
 
     def reset(self, screen: ArrayLike) -> np.ndarray:
         """Start a game. Returns its first stack, in which the three earlier frames are black."""
@@ -36,14 +36,36 @@ class FrameStacker:
 
     def step(self, second_last: ArrayLike, last: ArrayLike) -> np.ndarray:
         """The next stack. It takes two screens because games draw some objects on every other."""
-        import cv2  # slow to load, and training does not need it
-
         if self._stack is None:
             raise BadInput("Call reset with a game's first screen before step.")
-        brightest = np.maximum(_grey(second_last), _grey(last))
-        frame = cv2.resize(brightest, (FRAME_SIZE, FRAME_SIZE), interpolation=cv2.INTER_AREA)
-        self._stack = push_frame(self._stack, frame)
+        brightest = np.maximum(_grey(second_last), _grey(last), order="C")
+        self._stack = push_frame(self._stack, self._shrink(brightest))
         return self._stack.copy()
+
+
+class _Shrinker:
+    """Screens to frames, by area. It redoes only the bands that changed since the last screen."""
+
+    def __init__(self) -> None:
+        self._bands = np.zeros((0, 0), np.uint8)
+
+    def __call__(self, screen: np.ndarray) -> np.ndarray:
+        import cv2  # slow to load, and training does not need it
+
+        # Five rows make exactly two, so a band gives the same bytes alone as in its screen.
+        count = FRAME_SIZE // 2 if len(screen) == USUAL_HEIGHT else 1
+        bands = screen.reshape(count, -1)
+        if bands.shape != self._bands.shape:
+            self._bands = np.zeros_like(bands)
+            self._frame = np.zeros((count, FRAME_SIZE // count, FRAME_SIZE), np.uint8)
+        (changed,) = (bands.view(np.uint64) != self._bands.view(np.uint64)).any(axis=1).nonzero()
+        if len(changed):
+            rows = bands[changed].reshape(-1, SCREEN_WIDTH)
+            size = (FRAME_SIZE, len(changed) * self._frame.shape[1])
+            shrunk = cv2.resize(rows, size, interpolation=cv2.INTER_AREA)
+            self._frame[changed] = shrunk.reshape(len(changed), -1, FRAME_SIZE)
+        self._bands = bands
+        return self._frame.reshape(FRAME_SIZE, FRAME_SIZE)
 
 
 def _grey(screen: ArrayLike) -> np.ndarray:

@@ -1,5 +1,6 @@
 from contextlib import closing
 
+import cv2
 import numpy as np
 import pytest
 from ale_py import ALEInterface, roms
@@ -32,6 +33,17 @@ def test_raw_screens_become_the_very_stacks_that_training_saw(game):
             (expected,) = training.step(np.array([action])).observation
             np.testing.assert_array_equal(colour.step(*colours), expected)
             np.testing.assert_array_equal(grey.step(*greys), expected)
+
+
+def test_a_frame_does_not_depend_on_the_screens_before_it():
+    rng, stacker = np.random.default_rng(0), FrameStacker()
+    for height in (210, 250, 210):
+        screen = np.zeros((height, 160), np.uint8, order="F")
+        stacker.reset(screen)
+        for count in rng.integers(80, size=100):
+            screen[rng.integers(height, size=count)] = rng.integers(256, size=(count, 160))
+            whole = cv2.resize(screen, (84, 84), interpolation=cv2.INTER_AREA)
+            np.testing.assert_array_equal(stacker.step(screen, screen)[..., -1], whole)
 
 
 def test_colours_that_do_not_decide_the_greys_are_refused():

@@ -42,7 +42,8 @@ class Games(ABC):
     def send(self, actions: np.ndarray) -> None:
         """Start a step. Atari's runs in the background until `receive`."""
         # An action out of range would hang the emulator for ever.
-        if actions.min() < 0 or actions.max() >= len(self.interface.actions):
+        listed = actions.tolist()  # NumPy's own min and max cost more on so few
+        if min(listed) < 0 or max(listed) >= len(self.interface.actions):
             raise ValueError(f"Actions must be in 0..{len(self.interface.actions) - 1}: {actions}")
         self._send(actions.astype(np.int64, copy=False))
 
