@@ -30,7 +30,7 @@ class Trial(NamedTuple):
 
 
 TRIALS = (
-    Trial("breakout", 0, 450_000, 39, 5),
+    Trial("breakout", 0, 650_000, 39, 5),
     Trial("pong", 0, 200_000, 18, 25),
     Trial("pong", 1, 200_000, 18, 25),
 )
