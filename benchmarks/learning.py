@@ -39,8 +39,7 @@ TRIALS = (
 def measure(quick: bool) -> list[Figure]:
     if quick:
         return []
-    for trial in TRIALS:
-        peer_speed(trial.game, quick)  # while the machine is quiet; it is remembered
+    peers = [peer_speed(trial.game, quick) for trial in TRIALS]  # while the machine is quiet
     home = ROOT / "artifacts/benchmarks" / time.strftime("%Y%m%d-%H%M%S")
     cores: SimpleQueue[int] = SimpleQueue()
     for core in os.sched_getaffinity(0):
@@ -49,12 +48,13 @@ def measure(quick: bool) -> list[Figure]:
     with ThreadPoolExecutor(
         cores.qsize(), "", lambda: os.sched_setaffinity(0, {cores.get()})
     ) as pool:
-        return [figure for pair in pool.map(partial(_try, home), TRIALS) for figure in pair]
+        pairs = pool.map(partial(_try, home), TRIALS, peers)
+        return [figure for pair in pairs for figure in pair]
 
 
-def _try(home: Path, trial: Trial) -> list[Figure]:
+def _try(home: Path, trial: Trial, measured_peer: tuple[str, float]) -> list[Figure]:
     game, seed, steps, score, sooner = trial
-    peer, speed = peer_speed(game, False)
+    peer, speed = measured_peer
     options = ["--env", game, "--seed", seed, "--steps", steps, "--episodes", EPISODES]
     result = dqn(
         "run", "--home", home, "--no-publish", "--set=conditions.sticky_actions=0", *options
