@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,6 +33,13 @@ class Figure:
         if self.limit is None:
             return True
         return self.judged >= self.limit if self.higher_is_better else self.judged <= self.limit
+
+
+def timed(work: Callable[[], object]) -> float:
+    """The seconds that `work` takes."""
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
 
 
 def peer_python(name: str) -> Path:

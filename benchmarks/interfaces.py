@@ -6,7 +6,6 @@ A command's time includes starting Python. A call's does not, and is that of its
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import dqn
-from benchmarks.common import ROOT, Figure
+from benchmarks.common import ROOT, Figure, timed
 from benchmarks.training import steps_per_second
 
 EXAMPLE = ROOT / "examples/pong"
@@ -26,12 +25,6 @@ TRAINING = {
     "64 emulators": ("--set=emulators=64",),
     "CartPole": ("--env=CartPole-v1",),
 }
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 def _command(*arguments: object, status: int = 0) -> None:
@@ -48,8 +41,8 @@ def measure(quick: bool) -> list[Figure]:
     ]
     cost = partial(Figure, unit="s", higher_is_better=False)
     figures += [
-        cost("dqn --help", _seconds(lambda: _command("--help")), limit=1),
-        cost("A bad setting", _seconds(lambda: _command("run", "--set=x=1", status=2)), limit=1),
+        cost("dqn --help", timed(lambda: _command("--help")), limit=1),
+        cost("A bad setting", timed(lambda: _command("run", "--set=x=1", status=2)), limit=1),
     ]
 
     with tempfile.TemporaryDirectory() as home, dqn.Server(EXAMPLE, port=0) as server:
@@ -66,8 +59,8 @@ def measure(quick: bool) -> list[Figure]:
         for name, (arguments, call) in pairs.items():
             call()
             figures += [
-                cost(f"{name}, command", _seconds(partial(_command, *arguments, "--home", home))),
-                cost(f"{name}, Python", _seconds(call)),
+                cost(f"{name}, command", timed(partial(_command, *arguments, "--home", home))),
+                cost(f"{name}, Python", timed(call)),
             ]
         client.close()
     return figures

@@ -11,11 +11,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from queue import SimpleQueue
 from typing import NamedTuple
 
 from benchmarks.common import ROOT, Figure, dqn
 from benchmarks.training import peer_speed
+from serving.resources import cores
 
 PEER_STEPS = 1_000_000
 EPISODES = 30
@@ -41,13 +41,9 @@ def measure(quick: bool) -> list[Figure]:
         return []
     peers = [peer_speed(trial.game, quick) for trial in TRIALS]  # while the machine is quiet
     home = ROOT / "artifacts/benchmarks" / time.strftime("%Y%m%d-%H%M%S")
-    cores: SimpleQueue[int] = SimpleQueue()
-    for core in os.sched_getaffinity(0):
-        cores.put(core)
+    free = sorted(os.sched_getaffinity(0))[: cores()]
     # A thread's affinity is its own, and the processes that it starts inherit it.
-    with ThreadPoolExecutor(
-        cores.qsize(), "", lambda: os.sched_setaffinity(0, {cores.get()})
-    ) as pool:
+    with ThreadPoolExecutor(len(free), "", lambda: os.sched_setaffinity(0, {free.pop()})) as pool:
         pairs = pool.map(partial(_try, home), TRIALS, peers)
         return [figure for pair in pairs for figure in pair]
 

@@ -10,12 +10,11 @@ all but three. Commands that need no TensorFlow must answer within a second.
 import shutil
 import statistics
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks.common import Figure, dqn
+from benchmarks.common import Figure, dqn, timed
 from pipeline.gate import publish
 from pipeline.prune import prune
 from pipeline.status import status
@@ -37,7 +36,7 @@ def measure(quick: bool) -> list[Figure]:
                 _fill(Registry(home), old, versions)
                 for action, run in actions(home, new).items():
                     light = action in ("status", "rollback")
-                    seconds = statistics.median(_time(run) for _ in range(3 if light else 1))
+                    seconds = statistics.median(timed(run) for _ in range(3 if light else 1))
                     name = f"{action} {interface}, {versions:,} versions"
                     limit = 1 if light else None
                     figures.append(Figure(name, seconds, "s", limit=limit, higher_is_better=False))
@@ -81,9 +80,3 @@ def _fill(registry: Registry, model: Path, versions: int) -> None:
         events.append(first.model_copy(update=changes))
     (registry.dir / LEDGER_NAME).write_text(ledger.after(*events).model_dump_json())
     registry.init()
-
-
-def _time(run: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    run()
-    return time.perf_counter() - started
