@@ -10,9 +10,9 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from pipeline.evaluation.results import CurvePoint
 from pipeline.evaluation.statistics import Estimate
-from pipeline.report.comparison import Profile
 from pipeline.report.figures import COLOURS, HALF, INK, MUTED, inline
 from pipeline.report.pages import number, percent
+from pipeline.report.recipes import Profile
 
 MAX_BINS, MAX_POINTS = 45, 400
 _SHORT = EngFormatter(sep="")

@@ -14,7 +14,8 @@ from pipeline.evaluation.games import Game
 from pipeline.evaluation.plan import fingerprint
 from pipeline.evaluation.results import REPORT, SUMMARY
 from pipeline.evaluation.storage import Location
-from pipeline.report.comparison import Pair, Study, compare
+from pipeline.report.comparison import Pair, compare
+from pipeline.report.recipes import Study
 from pipeline.report.references import normalised_mean
 from serving.contract import Stored
 from serving.errors import BadInput
