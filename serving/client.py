@@ -182,17 +182,20 @@ class Client:
         return request
 
     def _call(self, method: Callable[..., Any], request: Any) -> Any:
-        started, pause, loading = time.monotonic(), 0.01, False
+        started, pause = time.monotonic(), 0.01
+        wait = False  # for the connection, up to the deadline, instead of failing at once
         while True:
             try:
                 left = started + self._timeout - time.monotonic()
-                return method(request, timeout=left, wait_for_ready=loading)
+                return method(request, timeout=left, wait_for_ready=wait)
             except grpc.RpcError as error:
                 pause = min(2 * pause, 0.25)
                 spent = time.monotonic() - started + pause
                 if error.code() in RETRIED and spent <= min(self._retry_seconds, self._timeout):
                     time.sleep(pause)
-                elif loading or not (loading := self._refusal_is_stale(error)):
+                elif not wait and self._refusal_is_stale(error):
+                    wait = True
+                else:
                     raise ServerError(self._explain(error), error.code()) from None
 
     def _refusal_is_stale(self, error: grpc.RpcError) -> bool:
