@@ -51,5 +51,6 @@ def use_threads(within_op: int, across_ops: int) -> None:
 
 
 # Left alone, TensorFlow would size its pools by the node. A program's own choice stands.
+# Training's operations are small, and go faster two abreast than each spread over every core.
 if not tf.config.threading.get_intra_op_parallelism_threads():
-    use_threads(cores(), min(cores(), 2))
+    use_threads(max(cores() - 1, 1), min(cores(), 2))

@@ -41,15 +41,16 @@ class Agent(DqnAgent):
         target = self._target_q_network if learning.target_network else online
         s_tm1, a_tm1, r_t, discount_t, s_t = experience
 
-        inputs_tm1 = online.inputs(s_tm1)
+        inputs_tm1, inputs_t = online.centred(s_tm1), target.centred(s_t)
         if learning.shifted and online.layout.is_image:
             # Seeded by the count of updates, which a checkpoint holds.
             share = learning.shifted * (1 - self.settled)
             inputs_tm1 = shifted(inputs_tm1, share, self.optimizer.iterations.value())
-        outputs_tm1, outputs_t = online.outputs(inputs_tm1), target.call(s_t)[0]
-        selector_t = online.q_values(s_t) if learning.double else online.expectation(outputs_t)
+        outputs_tm1 = online.outputs(inputs_tm1, training=True)
+        outputs_t = target.outputs(inputs_t, training=True)
+        selector_t = online.outputs(inputs_t, training=True) if learning.double else outputs_t
         taken = losses.at(outputs_tm1, a_tm1)
-        best_t = losses.at(outputs_t, tf.argmax(selector_t, axis=1))
+        best_t = losses.at(outputs_t, tf.argmax(online.expectation(selector_t), axis=1))
         if learning.advantage:
             r_t -= learning.advantage * losses.action_gap(online.expectation(outputs_tm1), a_tm1)
 

@@ -1,6 +1,7 @@
 """The networks and the optimiser, as compiled functions on NumPy arrays."""
 
 from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,8 @@ class Learner:
         states, numbers = batch(layout.shape, layout.dtype), batch((), tf.float32)
         observations = tf.TensorSpec((None, *layout.interface.observation_shape), layout.dtype)
         self._to_states = _compile(self.online.to_states, observations)
-        self._q_values = _compile(
-            self.online.q_values, tf.TensorSpec((None, *layout.shape), layout.dtype)
-        )
+        act = partial(self.online.q_values, training=True)
+        self._q_values = cache(lambda shape: _compile(act, tf.TensorSpec(shape, layout.dtype)))
         self._update = _compile(
             self._train, states, batch((), tf.int32), numbers, numbers, states, numbers
         )
@@ -46,7 +46,8 @@ class Learner:
         return self._to_states(paired(observations)).numpy()[: len(observations)]
 
     def q_values(self, states: np.ndarray) -> np.ndarray:
-        return self._q_values(paired(states)).numpy()[: len(states)]
+        rows = paired(states)
+        return self._q_values(rows.shape)(rows).numpy()[: len(states)]
 
     def update(self, transitions: Transitions, weights: np.ndarray) -> tuple[float, np.ndarray]:
         """One gradient step. Returns the loss, and each transition's priority."""
@@ -110,5 +111,7 @@ class Learner:
 
 
 def _compile(function: Callable[..., Any], *signature: tf.TensorSpec) -> Callable[..., Any]:
-    concrete = tf.function(function, autograph=False).get_concrete_function(*signature)
+    # With a default argument in sight, each call would first build and discard an error message.
+    traced = tf.function(lambda *tensors: function(*tensors), autograph=False)
+    concrete = traced.get_concrete_function(*signature)
     return lambda *arrays: concrete(*map(tf.constant, arrays))

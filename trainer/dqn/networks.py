@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from serving.contract import FRAME_STACK
-from trainer.dqn import settings
+from trainer.dqn import patches, settings
 from trainer.dqn.backend import Network, keras, tf
 from trainer.dqn.states import StateLayout
 
@@ -21,6 +21,8 @@ class QNetwork(Network):
         self.layout, self.design = layout, design
         self.actions = len(layout.interface.actions)
         self.support = np.linspace(design.value_min, design.value_max, design.atoms, dtype="f4")
+        # The search for equal patches runs on the CPU, and would hold a GPU up.
+        self._by_patches = layout.stacked and not tf.config.get_visible_devices("GPU")
         pixels = layout.is_image and layout.dtype == np.uint8
         self.mean = tf.Variable(tf.zeros(layout.shape), trainable=False)
         self.scale = tf.Variable(
@@ -67,21 +69,27 @@ class QNetwork(Network):
         network_state: Any = (),
         training: bool = False,
     ) -> tuple[tf.Tensor, Any]:
-        return self.outputs(self.inputs(states)), network_state
+        return self.outputs(self.centred(states), training), network_state
 
-    def inputs(self, states: tf.Tensor) -> tf.Tensor:
-        x = tf.cast(states, tf.float32)
-        if self.design.normalise:
-            x -= self.mean
+    def centred(self, states: tf.Tensor) -> tf.Tensor:
+        return tf.cast(states, tf.float32) - self.mean if self.design.normalise else states
+
+    def mixing(self) -> tf.Tensor:
+        """The gains, as a matrix on each pixel's four frames."""
+        still = (1 - self.design.still_gain) / FRAME_STACK
+        return self.scale * (np.eye(FRAME_STACK, dtype="f4") - still)
+
+    def scaled(self, centred: tf.Tensor) -> tf.Tensor:
+        x = tf.cast(centred, tf.float32)
         if not self.layout.stacked or self.design.still_gain == 1:
             return x * self.scale
-        mixing = np.eye(FRAME_STACK, dtype="f4") - (1 - self.design.still_gain) / FRAME_STACK
-        return tf.reshape(
-            tf.reshape(x, [-1, FRAME_STACK]) @ (self.scale * mixing), [-1, *x.shape[1:]]
-        )
+        return tf.reshape(tf.reshape(x, [-1, FRAME_STACK]) @ self.mixing(), [-1, *x.shape[1:]])
 
-    def outputs(self, x: tf.Tensor) -> tf.Tensor:
-        for layer in self.torso:
+    def outputs(self, centred: tf.Tensor, training: bool = False) -> tf.Tensor:
+        """`training` gives the same sooner. It needs a batch of fixed size, and calls Python."""
+        first = patches.suited(self.torso, centred.shape) if training and self._by_patches else []
+        x = patches.convolve(centred, self.mixing(), first) if first else self.scaled(centred)
+        for layer in self.torso[len(first) :]:
             x = layer(x)
         x = tf.reshape(self.head(x), [-1, self.actions + self.design.dueling, self.design.atoms])
         if self.design.dueling:
@@ -95,8 +103,8 @@ class QNetwork(Network):
             return outputs
         return tf.reduce_sum(tf.nn.softmax(outputs) * self.support, axis=-1)
 
-    def q_values(self, states: tf.Tensor) -> tf.Tensor:
-        return self.expectation(self.call(states)[0])
+    def q_values(self, states: tf.Tensor, training: bool = False) -> tf.Tensor:
+        return self.expectation(self.call(states, training=training)[0])
 
 
 def shifted(images: tf.Tensor, share: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:

@@ -177,7 +177,8 @@ def test_what_stands_still_is_damped_and_what_moves_is_not():
     state = np.full((1, 42, 42, 4), 10, np.uint8)
     state[0, 0, :3] = [[18, 18, 18, 18], [12, 8, 10, 10], [10, 10, 10, 26]]
     expected = [[2, 2, 2, 2], [2, -2, 0, 0], [-3, -3, -3, 13], [0, 0, 0, 0]]
-    assert network.inputs(state).numpy()[0, 0, :4] == pytest.approx(np.array(expected))
+    inputs = network.scaled(network.centred(state))
+    assert inputs.numpy()[0, 0, :4] == pytest.approx(np.array(expected))
 
 
 def test_a_shift_moves_each_image_whole_and_repeats_its_edges():
