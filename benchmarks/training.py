@@ -12,6 +12,8 @@ from pathlib import Path
 from benchmarks.common import ROOT, Figure, dqn, peer_python, run_json
 
 PEER = "Stable-Baselines3"
+# Our speed depends on how much a game's screens repeat. Beam Rider's do so little.
+GAMES = {"pong": 2, "breakout": 2, "beam_rider": None}
 SET_UPS = ("dummy:1", "dummy:4", "dummy:16", "subproc:4", "subproc:8", "subproc:16")
 
 
@@ -46,8 +48,8 @@ def _peer_speeds(game: str, steps: int, *set_ups: str) -> dict[str, float]:
 
 def measure(quick: bool) -> list[Figure]:
     figures = []
-    for game in ("pong", "breakout"):
+    for game, limit in GAMES.items():
         name, theirs = peer_speed(game, quick)
         ours = steps_per_second(1000 if quick else 3000, "--preset=nature2015", f"--env={game}")
-        figures.append(Figure(f"Same work, {game}", ours, "steps/s", theirs, name, limit=2))
+        figures.append(Figure(f"Same work, {game}", ours, "steps/s", theirs, name, limit))
     return figures

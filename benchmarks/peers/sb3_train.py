@@ -19,7 +19,8 @@ gymnasium.register_envs(ale_py)
 def speed(game: str, warmup: int, steps: int, kind: str, count: int) -> float:
     forked = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
     options = forked if kind == "subproc" else {"vec_env_cls": DummyVecEnv}
-    env = VecFrameStack(make_atari_env(f"{game.title()}NoFrameskip-v4", count, 0, **options), 4)
+    name = f"{game.title().replace('_', '')}NoFrameskip-v4"
+    env = VecFrameStack(make_atari_env(name, count, 0, **options), 4)
     model = DQN(
         "CnnPolicy",
         env,
