@@ -102,7 +102,8 @@ def _finder(kernel: int, stride: int, depth: int) -> Callable[..., tuple[np.ndar
     """
     span, size = kernel * depth, kernel * kernel * depth
 
-    @njit(cache=True, nogil=True)
+    # Not cached on disk: there the shapes share one name, and can fail when loaded together.
+    @njit(nogil=True)
     def distinct(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         count, height, width, _ = words.shape
         lines = words.reshape(count * height, width * depth)
