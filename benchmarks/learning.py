@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from benchmarks.common import ROOT, Figure, dqn
 from benchmarks.training import peer_speed
-from serving.resources import cores
+from dqn_core.resources import cores
 
 PEER_STEPS = 1_000_000
 EPISODES = 30

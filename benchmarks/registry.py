@@ -15,9 +15,9 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.common import Figure, dqn, timed
-from pipeline.gate import publish
-from pipeline.prune import prune
-from pipeline.status import status
+from pipeline.release.gate import publish
+from pipeline.release.prune import prune
+from pipeline.release.status import status
 from serving.history import Score
 from serving.registry import LEDGER_NAME, Registry
 

@@ -18,10 +18,10 @@ from benchmarks.training import steps_per_second
 
 
 def measure(quick: bool) -> list[Figure]:
-    from trainer.dqn.checkpoint import Checkpoints
     from trainer.dqn.loop import Loop
-    from trainer.dqn.plan import plan
-    from trainer.envs import Step
+    from trainer.envs import Timestep
+    from trainer.runs.checkpoint import Checkpoints
+    from trainer.runs.plan import plan
 
     capacity, count = 100_000 if quick else 1_000_000, 500
     run_seconds = capacity / steps_per_second(1000, "--preset=nature2015")
@@ -31,7 +31,7 @@ def measure(quick: bool) -> list[Figure]:
         loop = Loop(planned.layout, planned.settings)
         states = loop.rng.integers(256, size=(count, *planned.layout.shape), dtype=np.uint8)
         no = np.zeros(count, bool)
-        step = Step(states, np.ones(count), no, no, no)
+        step = Timestep(states, np.ones(count), no, no, no)
         loop.replay.begin(np.arange(count), states)
 
         def sampling_after(steps: int) -> float:

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from serving.contract import flatten
-from trainer.dqn import config
+from dqn_core.records import flatten
+from trainer.settings import config
 
 INTRODUCTION = """\
 # Settings

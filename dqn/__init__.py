@@ -3,25 +3,25 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dqn_core.errors import BadInput, DqnError, Stopped
+from dqn_core.files import home_dir
 from pipeline.doctor import doctor
 from pipeline.evaluation import Evaluation, RandomPolicy, evaluate
-from pipeline.gate import publish
 from pipeline.play import play
-from pipeline.prune import prune
+from pipeline.release.gate import publish
+from pipeline.release.prune import prune
+from pipeline.release.status import status
 from pipeline.report import write_report as report
 from pipeline.run import run
-from pipeline.status import status
 from pipeline.studies import study
 from serving.client import Client
 from serving.contract import Conditions
-from serving.errors import BadInput, DqnError, Stopped
 from serving.frames import FrameStacker
 from serving.registry import Change, Registry
 from serving.server import Server
-from trainer.dqn import export_run as export
-from trainer.dqn import train
 from trainer.envs import describe
-from trainer.runs import home_dir
+from trainer.runs.training import export_run as export
+from trainer.runs.training import train
 
 if TYPE_CHECKING:
     from serving.policy import Policy

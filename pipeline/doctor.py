@@ -9,16 +9,16 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from dqn_core.errors import DqnError
+from dqn_core.files import home_dir
+from dqn_core.resources import cores, memory_bytes
 from serving.address import DEFAULT_SERVER
 from serving.contract import TODAY
-from serving.errors import DqnError
-from serving.resources import cores, memory_bytes
 from trainer import envs
-from trainer.dqn import config
-from trainer.dqn.capacity import check_memory, ring_size, slot_bytes
-from trainer.dqn.settings import Settings
-from trainer.dqn.states import StateLayout
-from trainer.runs import home_dir
+from trainer.runs.capacity import check_memory, ring_size, slot_bytes
+from trainer.settings import config
+from trainer.settings.schema import Settings
+from trainer.states import StateLayout
 
 REINSTALL = "Reinstall dqn into a new Python 3.11 environment (in a checkout: make setup)."
 SERVER_SECONDS = 3
@@ -63,7 +63,7 @@ def _versions() -> str:
 
 
 def _roms() -> str:
-    with envs.make_games(envs.describe("pong"), TODAY, count=1) as games:
+    with envs.make_environments(envs.describe("pong"), TODAY, count=1) as games:
         games.reset()
     return "Pong loads and starts."
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from dqn_core.errors import BadInput
+from dqn_core.progress import Progress, silent
 from serving.address import DEFAULT_SERVER
 from serving.client import Client, Tls
 from serving.contract import Conditions, Interface
-from serving.errors import BadInput
 from trainer import envs
-from trainer.envs.games import SEED_LIMIT
-from trainer.envs.single import one_game
-from trainer.progress import Progress, silent
+from trainer.envs.batch import SEED_LIMIT
+from trainer.envs.single import one_environment
 
 SECONDS_BETWEEN_REPORTS = 0.2
 
@@ -65,7 +65,7 @@ def play(
         actions: list[int] = []
         latencies: list[float] = []
         score = reported = 0.0
-        with one_game(interface, conditions) as game:
+        with one_environment(interface, conditions) as game:
             observation = game.reset(np.array([seed]))
             while True:
                 asked = time.perf_counter()

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dqn_core.files import home_dir, write_whole
+from dqn_core.progress import Progress, silent
 from pipeline.evaluation import Evaluation, evaluate
 from pipeline.evaluation.stage import check_job
-from pipeline.gate import Publication, publish
+from pipeline.release.gate import Publication, publish
 from pipeline.report import write_report
-from serving.files import write_whole
 from serving.registry import check_model_name
-from trainer.dqn.plan import plan
-from trainer.dqn.training import Trained, opened, train_and_export
-from trainer.progress import Progress, silent
-from trainer.runs import Run, home_dir
+from trainer.runs.folder import Run
+from trainer.runs.plan import plan
+from trainer.runs.training import Trained, opened, train_and_export
 
 # Given a stage's title and its unit of work, shows that stage's progress while it is entered.
 Display = Callable[[str, str], AbstractContextManager[Progress]]

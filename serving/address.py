@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from serving.errors import BadInput
+from dqn_core.errors import BadInput
 
 HOST, PORT = "127.0.0.1", 8500
 DEFAULT_SERVER = f"{HOST}:{PORT}"

@@ -15,10 +15,11 @@ import numpy as np
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from numpy.typing import ArrayLike
 
+from dqn_core.errors import BadInput
+from dqn_core.files import check_name
 from serving import address, contract, protos
 from serving.contract import Interface, Manifest
-from serving.errors import BadInput, DqnError
-from serving.files import check_name
+from serving.errors import ServerError
 from serving.observations import as_batch
 
 # A request stays within TF Serving's batch size and gRPC's default message size.
@@ -35,16 +36,6 @@ class Prediction(NamedTuple):
     actions: np.ndarray  # int64 [N]
     q_values: np.ndarray  # float32 [N, actions]
     version: int
-
-
-class ServerError(DqnError):
-    """A call failed, with the gRPC status `code`."""
-
-    def __init__(self, message: str, code: grpc.StatusCode) -> None:
-        super().__init__(message)
-        self.code = code
-        if code in (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.INVALID_ARGUMENT):
-            self.exit_status = BadInput.exit_status
 
 
 class Client:

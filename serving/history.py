@@ -6,7 +6,8 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field
 
-from serving.contract import Interface, Record
+from dqn_core.records import Record
+from serving.contract import Interface
 
 
 class Score(Record):

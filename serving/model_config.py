@@ -6,8 +6,8 @@ from pathlib import Path
 from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
-from serving.errors import BadInput
-from serving.files import check_name, write_whole
+from dqn_core.errors import BadInput
+from dqn_core.files import check_name, write_whole
 
 FILE_NAME = "models.config"
 

@@ -2,17 +2,18 @@
 
 import weakref
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dqn_core.backend import tf
+from dqn_core.errors import BadInput
+from dqn_core.resources import cores
 from serving import contract, protos
-from serving.backend import tf
-from serving.contract import ACTION, OBSERVATION, Q_VALUES, SIGNATURE, Manifest
-from serving.errors import BadInput
-from serving.observations import as_batch
-from serving.repeatable import Repeatable, Run, paired
-from serving.resources import cores
+from serving.contract import ACTION, Q_VALUES, SIGNATURE, Manifest
+from serving.observations import as_batch, noise
+from serving.repeatable import Inference, Repeatable, paired
 
 # isort: split
 # TensorFlow's own modules come after `backend` has set it up.
@@ -27,7 +28,7 @@ class Policy:
     is refused. Several threads may call one policy.
     """
 
-    _run: Run
+    _run: Inference
 
     def __init__(self, model_dir: Path | str, threads: int = 0, *, repeatable: bool = True) -> None:
         """`threads` is how many cores one call may use; 0 means all.
@@ -35,7 +36,7 @@ class Policy:
         `repeatable` gives a row the very same Q-values in any batch, at the cost of some padding.
         """
         self.dir = Path(model_dir)
-        self.manifest = Manifest.read(self.dir)
+        self.manifest = contract.verify_model(self.dir)
         config = tf.compat.v1.ConfigProto(
             intra_op_parallelism_threads=threads or cores(),
             inter_op_parallelism_threads=-1,  # the caller's thread runs the graph
@@ -53,9 +54,11 @@ class Policy:
         elif _pywrap_util_port.IsMklEnabled():
             self._run = _never_alone(self._run)
 
-    def __call__(self, observations: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(
+        self, observations: Any, action_mask: ArrayLike | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The greedy actions `[N]` and Q-values `[N, actions]`. One observation counts as N = 1."""
-        return self.run(as_batch(observations, self.manifest.interface))
+        return self.run(as_batch(observations, self.manifest.interface, action_mask))
 
     def run(self, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The same, for a batch that is known to have the model's shape and dtype."""
@@ -72,8 +75,9 @@ class Policy:
             for record in tf.compat.v1.io.tf_record_iterator(str(path)) if path.exists() else ():
                 log = protos.prediction_log_pb2.PredictionLog.FromString(record)
                 request = log.predict_log.request
-                if OBSERVATION in request.inputs:
-                    self(protos.to_array(request.inputs[OBSERVATION]))
+                arrays = {name: protos.to_array(one) for name, one in request.inputs.items()}
+                if arrays.keys() == {one.name for one in self.manifest.interface.inputs}:
+                    self(self.manifest.interface.join(arrays))
         except Exception as error:
             raise self._damaged(error, "its warm-up requests fail: ") from error
 
@@ -98,14 +102,13 @@ class Policy:
 
         # The public `make_callable` goes through `Session.run`, which costs half a small batch.
         options = config_pb2.CallableOptions(
-            feed=[answer.inputs[OBSERVATION].name],
+            feed=[answer.inputs[one.name].name for one in interface.inputs],
             fetch=[answer.outputs[name].name for name in (ACTION, Q_VALUES)],
         )
-        self._run = self._session._make_callable_from_options(options)
+        call = self._session._make_callable_from_options(options)
+        self._run = lambda batch: call(*interface.split(batch).values())
 
-        probe = np.zeros((2, *interface.observation_shape), interface.observation_dtype)
-        probe[1] = 255 if probe.dtype == np.uint8 else 0
-        _, q_values = self.run(probe)
+        _, q_values = self.run(noise(interface, 2, high=1))
         if q_values.shape != (2, len(interface.actions)):
             raise ValueError(f"it gives {q_values.shape[1:]} Q-values for {interface.actions}")
         if not np.isfinite(q_values).all():
@@ -120,7 +123,7 @@ class Policy:
         return BadInput(f"The model in {self.dir} is damaged: {context}{line}.")
 
 
-def _never_alone(run: Run) -> Run:
+def _never_alone(run: Inference) -> Inference:
     def padded(batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         actions, q_values = run(paired(batch))
         return actions[: len(batch)], q_values[: len(batch)]

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from serving.errors import BadInput
+from dqn_core.errors import BadInput
 
 __all__ = [
     "TensorProto",

@@ -16,10 +16,11 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from dqn_core.errors import BadInput, DqnError, unknown
+from dqn_core.files import STAGING_PREFIX, check_name, remove, staged, write_whole
+from dqn_core.records import Stored
 from serving import model_config
-from serving.contract import Manifest, Stored
-from serving.errors import BadInput, DqnError, unknown
-from serving.files import STAGING_PREFIX, check_name, remove, staged, write_whole
+from serving.contract import Manifest
 from serving.history import Event, Lineage
 
 LEDGER_NAME = "registry.json"
@@ -152,7 +153,7 @@ class Registry:
         return Change(name, version, True, event.reason)
 
     def add(self, model_dir: Path | str, name: str) -> Change:
-        """Make a model live with no check at all. `pipeline.gate.publish` is the safe way."""
+        """Make a model live with no check at all. `dqn.publish` is the safe way."""
         lineage = self.read().lineage(check_model_name(name))
         with self.candidate(Path(model_dir)) as candidate:
             return self.commit(candidate, lineage, reason="Added without the gate.", forced=True)
@@ -252,7 +253,7 @@ class Registry:
         return ledger.after()
 
     def _store(self, ledger: Ledger) -> None:
-        write_whole(self._ledger_file, ledger.model_dump_json(indent=1, exclude_none=True))
+        write_whole(self._ledger_file, ledger.dump(indent=1, exclude_none=True))
 
     def _pin(self, ledger: Ledger, kept: dict[str, int]) -> None:
         served = [lineage for lineage in ledger.lineages().values() if lineage.published]

@@ -12,13 +12,14 @@ from functools import cached_property
 import numpy as np
 
 from serving.contract import Interface
+from serving.observations import noise
 
 BLOCK = 16
 TRIALS = 6
 # With observations this small, a whole block costs no more than one row.
 CHEAP_ROW_BYTES = 1024
 
-Run = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+Inference = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def paired(rows: np.ndarray) -> np.ndarray:
@@ -27,12 +28,9 @@ def paired(rows: np.ndarray) -> np.ndarray:
 
 
 class Repeatable:
-    def __init__(self, run: Run, interface: Interface) -> None:
+    def __init__(self, run: Inference, interface: Interface) -> None:
         self._run = run
-        shape = (BLOCK, *interface.observation_shape)
-        self._noise = (
-            np.random.default_rng(0).uniform(0, 256, shape).astype(interface.observation_dtype)
-        )
+        self._noise = noise(interface, BLOCK)
         self._agrees = {1: False, BLOCK: True}  # see `paired`
         if self._noise[0].nbytes <= CHEAP_ROW_BYTES:
             self._agrees = dict.fromkeys(range(1, BLOCK), False) | {BLOCK: True}

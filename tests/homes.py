@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from serving.contract import MANIFEST_FILE, TODAY, Interface, Manifest, Training
 from serving.history import Score
-from trainer.runs import Run, RunState
+from trainer.runs.folder import Run, RunState
 
 INTERFACE = Interface(
     env="game",
@@ -30,7 +30,7 @@ def hollow_model(folder, number):
     model_dir = folder / f"model-{number}"
     for file in (MANIFEST_FILE, "saved_model.pb", "variables/variables.index"):
         (model_dir / file).parent.mkdir(parents=True, exist_ok=True)
-        (model_dir / file).write_text(manifest.model_dump_json())
+        (model_dir / file).write_text(manifest.dump())
     return model_dir
 
 
@@ -52,7 +52,7 @@ def past_run(home, run_id, days_ago, outcome="succeeded", recipe="a", **fields):
     updated = datetime.now(UTC) - timedelta(days=days_ago)
     fields = {"env": "game", "steps": 10, "target_steps": 10} | fields
     state = RunState(recipe=recipe, outcome=outcome, updated=updated, **fields)
-    (run.dir / "run.json").write_text(state.model_dump_json())
+    (run.dir / "run.json").write_text(state.dump())
     return run
 
 

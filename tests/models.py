@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from serving.backend import tf
+from dqn_core.backend import tf
 from serving.contract import TODAY, Training
 from trainer import envs
 from trainer.export import export

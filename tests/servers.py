@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import grpc
 import numpy as np
 
-from serving.backend import tf
+from dqn_core.backend import tf
 from tests import models
 
 # isort: split

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import dqn as api
-from trainer.dqn import config
-from trainer.runs import Run
+from trainer.runs.folder import Run
+from trainer.settings import config
 
 FIXTURE = Path(__file__).parent / "fixtures/format-1"
 MODEL_ID = "95036b7e7536d1d4"
@@ -66,5 +66,5 @@ def test_the_evaluation_is_reported_and_not_played_again(home):
 def test_a_newer_format_is_refused_by_name(dqn, home, monkeypatch, file, command):
     monkeypatch.chdir(home)
     before, key, after = (home / file).read_text().partition("format_version")
-    (home / file).write_text(before + key + after.replace("1", "2", 1))
-    assert "format version 2" in dqn(*command.split(), status=2)["error"]
+    (home / file).write_text(before + key + after.replace("1", "9", 1))
+    assert "format version 9" in dqn(*command.split(), status=2)["error"]

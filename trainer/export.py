@@ -9,19 +9,22 @@ from typing import Any
 
 import numpy as np
 
+from dqn_core.backend import tf
+from dqn_core.errors import DqnError
+from dqn_core.files import staged
 from serving import contract
-from serving.backend import tf
-from serving.contract import Conditions, Interface, Manifest, Training
-from serving.errors import DqnError
-from serving.files import staged
+from serving.contract import Conditions, Input, Interface, Manifest, Training
 
 LIBRARIES = ("dqn", "tensorflow", "tf-keras", "tf-agents", "gymnasium", "ale-py", "numpy")
 WARMUP_BATCHES = (1, 2, 8, 32)
 
+# From a batch of observations to Q-values. With `interface.parts` it gets their tensors by name.
+QFunction = Callable[[Any], tf.Tensor]
+
 
 def export(
     model_dir: Path,
-    q_function: Callable[[tf.Tensor], tf.Tensor],
+    q_function: QFunction,
     weights: Sequence[tf.Variable],
     *,
     architecture: Mapping[str, Any],
@@ -33,7 +36,7 @@ def export(
 ) -> Manifest:
     """Write a model, whole or not at all.
 
-    `q_function` maps a batch of observations to Q-values, and reads no variable but `weights`.
+    `q_function` reads no variable but `weights`. The checks and the mask are added here.
     `architecture` is JSON that, with the weights, fixes what it computes: it goes into the id.
     """
     values = [weight.numpy() for weight in weights]
@@ -56,10 +59,11 @@ def export(
         except tf.errors.OpError as error:
             raise DqnError(f"Could not write {model_dir}: {error.message}") from error
         (draft / contract.MANIFEST_FILE).parent.mkdir()
-        (draft / contract.MANIFEST_FILE).write_text(manifest.model_dump_json(indent=2), "utf-8")
+        (draft / contract.MANIFEST_FILE).write_text(manifest.dump(indent=2), "utf-8")
         _write_warmup(draft / contract.WARMUP_FILE, interface)
         if curve:
             (draft / contract.CURVE_FILE).write_text("".join(json.dumps(r) + "\n" for r in curve))
+        (draft / contract.CHECKSUMS_FILE).write_text(contract.Checksums.of(draft).dump(indent=2))
     return manifest
 
 
@@ -73,27 +77,58 @@ def _model_id(
     return digest.hexdigest()[:16]
 
 
-def _signatures(q_function: Callable[[tf.Tensor], tf.Tensor], manifest: Manifest) -> dict[str, Any]:
-    shape = [None, *manifest.interface.observation_shape]
+def _signatures(q_function: QFunction, manifest: Manifest) -> dict[str, Any]:
+    interface = manifest.interface
 
-    def answer(observation: tf.Tensor) -> dict[str, tf.Tensor]:
-        # The C++ session checks no shapes, and the optimiser deletes a check that the declared
-        # shape seems to prove. So the declared shape is hidden from it first.
-        unchecked = tf.compat.v1.placeholder_with_default(observation, shape=None)
-        q_values = tf.cast(q_function(tf.ensure_shape(unchecked, shape)), tf.float32)
+    def answer(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
+        inputs = {
+            one.name: _checked(tensor, one, interface)
+            for one, tensor in zip(interface.inputs, tensors, strict=True)
+        }
+        mask = inputs.pop(contract.ACTION_MASK) if interface.masked else None
+        q_values = q_function(inputs if interface.parts else inputs[contract.OBSERVATION])
+        q_values = tf.cast(q_values, tf.float32)
+        q_values = _asserting(tf.math.is_finite(q_values), "A Q-value is not finite.", q_values)
+        if mask is not None:
+            legal = tf.cast(mask, tf.int32) > 0
+            legal = _asserting(tf.reduce_any(legal, 1), "An action mask allows no action.", legal)
+            q_values = tf.where(legal, q_values, contract.FORBIDDEN)
         return {contract.ACTION: tf.argmax(q_values, axis=1), contract.Q_VALUES: q_values}
 
     def describe(request: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {contract.MANIFEST_OUTPUT: tf.fill([tf.size(request)], manifest.model_dump_json())}
+        return {contract.MANIFEST_OUTPUT: tf.fill([tf.size(request)], manifest.dump())}
 
-    observations = tf.TensorSpec(shape, manifest.interface.observation_dtype, contract.OBSERVATION)
+    specs = [tf.TensorSpec([None, *one.shape], one.dtype, one.name) for one in interface.inputs]
     requests = tf.TensorSpec([None], tf.string, contract.MANIFEST_INPUT)
     return {
-        contract.SIGNATURE: tf.function(answer, input_signature=[observations], autograph=False),
+        contract.SIGNATURE: tf.function(answer, input_signature=specs, autograph=False),
         contract.MANIFEST_SIGNATURE: tf.function(
             describe, input_signature=[requests], autograph=False
         ),
     }
+
+
+def _checked(tensor: tf.Tensor, wanted: Input, interface: Interface) -> tf.Tensor:
+    # The C++ session checks no shapes, and the optimiser deletes a check that the declared
+    # shape seems to prove. So the declared shape is hidden from it first.
+    unchecked = tf.compat.v1.placeholder_with_default(tensor, shape=None)
+    tensor = tf.ensure_shape(unchecked, [None, *wanted.shape])
+    if wanted.dtype == "float32":
+        return _asserting(tf.math.is_finite(tensor), f"{wanted.name} is not finite.", tensor)
+    if categories := interface.categories.get(wanted.name):
+        first, counts = np.array(categories).T.reshape(2, *wanted.shape)
+        values = tf.cast(tensor, tf.int64)
+        within = (values >= first) & (values < first + counts)
+        return _asserting(within, f"{wanted.name} is outside the environment's space.", tensor)
+    return tensor
+
+
+def _asserting(condition: tf.Tensor, message: str, tensor: tf.Tensor) -> tf.Tensor:
+    """`tensor`, or the status INVALID_ARGUMENT unless the condition holds everywhere."""
+    # The bare operation: `tf.Assert` wraps it in a branch, which is slower and does not convert.
+    check = tf.raw_ops.Assert(condition=tf.reduce_all(condition), data=[message])
+    with tf.control_dependencies([check]):
+        return tf.identity(tensor)
 
 
 def _write_warmup(path: Path, interface: Interface) -> None:
@@ -104,10 +139,11 @@ def _write_warmup(path: Path, interface: Interface) -> None:
             log = prediction_log_pb2.PredictionLog()
             request = log.predict_log.request
             request.model_spec.signature_name = contract.SIGNATURE
-            # One value stands for the whole tensor, which keeps the file small.
-            request.inputs[contract.OBSERVATION].CopyFrom(
-                tf.make_tensor_proto(
-                    0, interface.observation_dtype, [rows, *interface.observation_shape]
-                )
-            )
+            for one in interface.inputs:
+                # One value stands for the whole tensor, which keeps the file small.
+                values: Any = int(one.name == contract.ACTION_MASK)
+                if categories := interface.categories.get(one.name):
+                    values = [first for first, _ in categories] * rows
+                tensor = tf.make_tensor_proto(values, one.dtype, [rows, *one.shape])
+                request.inputs[one.name].CopyFrom(tensor)
             writer.write(log.SerializeToString())

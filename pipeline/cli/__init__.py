@@ -14,9 +14,9 @@ from typing import NoReturn
 
 import typer
 
+from dqn_core.errors import BadInput, DqnError, Stopped
+from dqn_core.progress import log
 from pipeline.cli import output
-from serving.errors import BadInput, DqnError, Stopped
-from trainer.progress import log
 
 # Each is a module here, with a function `command`.
 COMMANDS = (

@@ -13,7 +13,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Export a run's newest checkpoint, also of an unfinished run."""
-    from trainer.dqn import export_run
+    from trainer.runs.training import export_run
 
     exported = export_run(run_id, home=home)
     output.show(

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from serving.contract import whole_number
-from serving.errors import BadInput
+from dqn_core.errors import BadInput
+from dqn_core.records import whole_number
 
 
 def count_option(description: str, *names: str) -> Any:
@@ -22,15 +22,15 @@ def count_option(description: str, *names: str) -> Any:
     return typer.Option(*names, help=description, parser=parse, metavar="N")
 
 
-def assigned(assignments: list[str] | None) -> dict[str, Any]:
+def assigned(assignments: list[str] | None, option: str = "--set") -> dict[str, Any]:
     """The values of `--set KEY=VALUE`, each of which is TOML or a bare word."""
     values = {}
     for text in assignments or []:
         key, equals, value = text.partition("=")
         if not equals:
-            raise BadInput(f"--set takes KEY=VALUE, not {text!r}.")
+            raise BadInput(f"{option} takes KEY=VALUE, not {text!r}.")
         if key in values:
-            raise BadInput(f"The setting {key} is given twice.")
+            raise BadInput(f"{option} {key} is given twice.")
         try:
             values[key] = tomllib.loads(f"value = {value}")["value"]
         except tomllib.TOMLDecodeError:
@@ -41,5 +41,11 @@ def assigned(assignments: list[str] | None) -> dict[str, Any]:
 Home = Annotated[
     Path | None,
     typer.Option(help="Where runs and models are kept. Default: $DQN_HOME, else ./artifacts."),
+]
+EnvArgs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--env-arg", metavar="KEY=VALUE", help="An argument for the environment's constructor."
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one line of JSON.")]

@@ -16,8 +16,8 @@ import pydantic_core
 from rich import progress as bars
 from rich.console import Console, RenderableType
 
-from serving.errors import DqnError, Stopped
-from trainer.progress import Progress
+from dqn_core.errors import DqnError, Stopped
+from dqn_core.progress import Progress
 
 SECONDS_BETWEEN_LOG_LINES = 15
 

@@ -6,7 +6,7 @@ from rich.filesize import decimal
 
 from pipeline.cli import output
 from pipeline.cli.options import Home, Json, count_option
-from pipeline.prune import KEEP, prune
+from pipeline.release.prune import KEEP, prune
 
 
 def command(

@@ -6,7 +6,7 @@ import typer
 
 from pipeline.cli import output
 from pipeline.cli.options import Home, Json, count_option
-from pipeline.gate import EPISODES, REFUSED, publish
+from pipeline.release.gate import EPISODES, REFUSED, publish
 
 
 def command(

@@ -3,10 +3,10 @@ from typing import Annotated
 
 import typer
 
+from dqn_core.files import home_dir
 from pipeline.cli import output
 from pipeline.cli.options import Home, Json
 from serving.registry import Registry
-from trainer.runs import home_dir
 
 
 def command(

@@ -3,25 +3,19 @@ from typing import Annotated, Any
 
 import typer
 
+from dqn_core.errors import BadInput
 from pipeline.cli import output
-from pipeline.cli import training_options as shared
-from pipeline.cli.options import Home, Json, assigned, count_option
-from serving.errors import BadInput
+from pipeline.cli.options import Home, Json, count_option
+from pipeline.cli.training_options import with_training_options
 
 
+@with_training_options()
 def command(
     context: typer.Context,
-    config_file: shared.ConfigFile = None,
-    env: shared.Env = None,
-    preset: shared.Preset = None,
-    steps: shared.Steps = None,
-    seed: shared.Seed = None,
+    training: dict[str, Any],
     episodes: Annotated[
         int | None, count_option("Games to evaluate on, and the most for the gate. Default: 100.")
     ] = None,
-    assignments: shared.Assignments = None,
-    run_id: shared.RunId = None,
-    continue_from: shared.ContinueFrom = None,
     name: Annotated[
         str | None, typer.Option(help="The name to serve it under. Default: its game's.")
     ] = None,
@@ -39,22 +33,15 @@ def command(
 
     The same command continues a run that was stopped. Exits with 3 if the gate refuses.
     """
-    from pipeline.gate import REFUSED
+    from pipeline.release.gate import REFUSED
     from pipeline.report import words
     from pipeline.run import run
 
     if demo and not publish:
         raise BadInput("--demo plays the published model, so it cannot go with --no-publish.")
     finished = run(
-        config_file,
+        **training,
         home=home,
-        env=env,
-        preset=preset,
-        steps=steps,
-        seed=seed,
-        overrides=assigned(assignments),
-        run_id=run_id,
-        continue_from=continue_from,
         episodes=episodes,
         name=name,
         publish_model=publish,
@@ -94,10 +81,10 @@ def command(
 
 
 def _play_through_server(home: Path | None, name: str) -> object:
+    from dqn_core.files import home_dir
     from pipeline.play import play
     from serving.registry import Registry
     from serving.server import Server
-    from trainer.runs import home_dir
 
     with Server(Registry(home_dir(home)).config_file, port=0) as server:
         return play(name, server.address)

@@ -9,11 +9,11 @@ from typing import Annotated
 
 import typer
 
+from dqn_core.errors import BadInput, Stopped
+from dqn_core.progress import log
 from pipeline.cli import output
 from pipeline.cli.options import Home, Json
 from serving import address
-from serving.errors import BadInput, Stopped
-from trainer.progress import log
 
 
 def command(
@@ -39,9 +39,9 @@ def command(
     """Answer over gRPC as TF Serving does, until Ctrl-C or SIGTERM."""
     # oneDNN doubles the time of a lone request, and is no faster on the batches of a server.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    from dqn_core.files import home_dir
     from serving.registry import Registry
     from serving.server import Server
-    from trainer.runs import home_dir
 
     if bool(tls_cert) != bool(tls_key):
         raise BadInput("--tls-cert and --tls-key go together.")

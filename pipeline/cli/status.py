@@ -9,8 +9,15 @@ from rich.table import Table
 
 from pipeline.cli import output
 from pipeline.cli.options import Home, Json, count_option
-from pipeline.status import MAX_AGE_HOURS, MAX_REFUSALS, ModelStatus, RunStatus, Status, status
-from trainer.runs import FINISHED
+from pipeline.release.status import (
+    MAX_AGE_HOURS,
+    MAX_REFUSALS,
+    ModelStatus,
+    RunStatus,
+    Status,
+    status,
+)
+from trainer.runs.folder import FINISHED
 
 
 def command(

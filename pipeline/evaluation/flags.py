@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from serving.errors import BadInput, unknown
+from dqn_core.errors import BadInput, unknown
 
 # DirectRunner would download Prism, so all three names mean FnApiRunner.
 LOCAL_RUNNERS = ("FnApiRunner", "DirectRunner", "SwitchingDirectRunner")

@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from pydantic import FiniteFloat
 
+from dqn_core.records import Record, Stored
 from pipeline.evaluation.storage import Location
-from serving.contract import Record, Stored
 
 CLIP_STEPS = 1800  # two minutes of Atari
 _GAMES, _CLIPS = ".games.json", ".clips.json"
@@ -63,8 +63,8 @@ class _Clips(Stored):
 def store(folder: Location, prefix: str, finished: Sequence[tuple[Game, Clip]]) -> None:
     """Add games to a folder. Their clips go in a file apart, which gathering need not read."""
     name = f"{prefix}-{uuid.uuid4().hex[:12]}"
-    (folder / (name + _CLIPS)).write(_Clips(clips=[clip for _, clip in finished]).model_dump_json())
-    (folder / (name + _GAMES)).write(_Games(games=[game for game, _ in finished]).model_dump_json())
+    (folder / (name + _CLIPS)).write(_Clips(clips=[clip for _, clip in finished]).dump())
+    (folder / (name + _GAMES)).write(_Games(games=[game for game, _ in finished]).dump())
 
 
 class Ledger:

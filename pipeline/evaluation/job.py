@@ -10,11 +10,11 @@ import time
 import uuid
 from collections.abc import Sequence
 
+from dqn_core.errors import DqnError
 from pipeline.evaluation.backend import PipelineOptions, beam
 from pipeline.evaluation.plan import Share
 from pipeline.evaluation.play import play_unit
 from pipeline.evaluation.storage import Location
-from serving.errors import DqnError
 
 # Set to make the workers in this process store what they have finished, and return.
 STOP = threading.Event()

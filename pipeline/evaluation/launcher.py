@@ -16,10 +16,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from dqn_core.errors import BadInput, DqnError
+from dqn_core.records import Record
 from pipeline.evaluation.flags import Runner
 from pipeline.evaluation.plan import Share
-from serving.contract import Record
-from serving.errors import BadInput, DqnError
 
 SECONDS_TO_STOP = 3
 # A worker is one core. A GPU would also round differently, and change the games.

@@ -11,6 +11,8 @@ from typing import Any, Self
 import numpy as np
 from pydantic import ValidationError
 
+from dqn_core.errors import BadInput, explain, unknown
+from dqn_core.records import Record
 from pipeline.evaluation.storage import Location
 from serving.contract import (
     MANIFEST_FILE,
@@ -18,11 +20,9 @@ from serving.contract import (
     Conditions,
     Interface,
     Manifest,
-    Record,
     Training,
     named_conditions,
 )
-from serving.errors import BadInput, explain, unknown
 
 MAX_EPISODES = 1_000_000
 BATCH = 16  # emulators in a worker; more no longer make the network cheaper

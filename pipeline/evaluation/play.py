@@ -11,13 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
+from dqn_core.errors import BadInput, DqnError
 from pipeline.evaluation.games import Clip, Game, Ledger, store
 from pipeline.evaluation.plan import BATCH, MAX_EPISODES, Series, Unit
 from pipeline.evaluation.storage import Location
 from serving.contract import MANIFEST_FILE, Training
-from serving.errors import BadInput, DqnError
 from trainer import envs
-from trainer.envs.single import one_game
+from trainer.envs.single import one_environment
 
 # Observations to greedy actions and Q-values.
 Player = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -61,7 +61,7 @@ def play(
         # An emulator to each seat, so that a seat with no game left costs nothing.
         seats = []
         for episode in islice(episodes, BATCH):
-            games = one_game(series.manifest.interface, series.conditions)
+            games = one_environment(series.manifest.interface, series.conditions)
             seats.append(_Seat(series, emulators.enter_context(games), episode))
         while seats:
             if player:
@@ -83,7 +83,7 @@ def play(
 class _Seat:
     """One emulator, and the record of the game on it."""
 
-    def __init__(self, series: Series, emulator: envs.Games, episode: int) -> None:
+    def __init__(self, series: Series, emulator: envs.Environments, episode: int) -> None:
         self._series = series
         self._emulator = emulator
         self._action_count = len(series.manifest.interface.actions)
@@ -158,7 +158,7 @@ def check(series: Series, beam_args: Sequence[str]) -> None:
     """Refuse a game that cannot be made here, or a model that does not load and answer."""
     interface = series.manifest.interface
     if not interface.atari:
-        one_game(interface, series.conditions).close()
+        one_environment(interface, series.conditions).close()
     elif not envs.is_atari(interface.env):
         raise BadInput(f"{series.model} plays {interface.env!r}, which is no Atari game.")
     load(series, beam_args)

@@ -10,14 +10,15 @@ from typing import Self
 import numpy as np
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
+from dqn_core.errors import BadInput, explain
+from dqn_core.progress import log
+from dqn_core.records import Record, Stored
 from pipeline.evaluation import statistics
 from pipeline.evaluation.games import Clip, Game, Ledger
 from pipeline.evaluation.plan import Series
 from pipeline.evaluation.statistics import Estimate, estimate
 from pipeline.evaluation.storage import Location
-from serving.contract import CURVE_FILE, Conditions, Manifest, Record, Stored
-from serving.errors import BadInput, explain
-from trainer.progress import log
+from serving.contract import CURVE_FILE, Conditions, Manifest
 
 EPISODES, SUMMARY, DETAILS = "episodes.jsonl", "summary.json", "details.json"
 REPORT, TABLE = "report.html", "report.csv"
@@ -179,8 +180,8 @@ def gather(
         for stale in (SUMMARY, REPORT, TABLE):
             (folder / stale).remove()
     (folder / EPISODES).write(lines)
-    (folder / DETAILS).write(details.model_dump_json())
-    (folder / SUMMARY).write(summary.model_dump_json(indent=2))
+    (folder / DETAILS).write(details.dump())
+    (folder / SUMMARY).write(summary.dump(indent=2))
     return Evaluation(folder, summary, games, details)
 
 

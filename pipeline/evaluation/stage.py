@@ -9,18 +9,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from dqn_core.errors import BadInput, DqnError
+from dqn_core.files import home_dir
+from dqn_core.progress import Progress, log, silent
+from dqn_core.records import check_format, whole_number
+from dqn_core.resources import cores, memory_bytes
 from pipeline.evaluation.flags import Runner, check_beam_args
 from pipeline.evaluation.games import Ledger
 from pipeline.evaluation.launcher import launch
 from pipeline.evaluation.plan import BATCH, MAX_EPISODES, Model, RandomPolicy, Series, share_out
 from pipeline.evaluation.results import SUMMARY, Evaluation, gather, read_curve
 from pipeline.evaluation.storage import Location
-from serving.contract import Conditions, whole_number
-from serving.errors import BadInput, DqnError
-from serving.files import check_format
-from serving.resources import cores, memory_bytes
-from trainer.progress import Progress, log, silent
-from trainer.runs import home_dir
+from serving.contract import Conditions
 
 MAX_WORKERS = 4096
 MAX_GAMES = 10_000_000  # of all models together; gathering holds about 600 bytes for each

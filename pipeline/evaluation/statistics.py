@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from serving.contract import Record
+from dqn_core.records import Record
 
 RESAMPLES = 2000
 MAX_DRAWS = 2000  # in one resample of one stratum

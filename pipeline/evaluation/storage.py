@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from serving.errors import BadInput, DqnError
-from serving.files import write_whole
+from dqn_core.errors import BadInput, DqnError
+from dqn_core.files import write_whole
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from multiprocessing.connection import Connection, wait
 
+from dqn_core.errors import BadInput, DqnError
 from pipeline.evaluation.launcher import SECONDS_TO_STOP, Reply, Request
 from pipeline.evaluation.plan import Share
-from serving.errors import BadInput, DqnError
 
 _FORK = multiprocessing.get_context("fork")
 _FIRST_ENVIRONMENT = frozenset(os.environ)

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dqn_core.errors import BadInput
+from dqn_core.records import Record
 from pipeline.evaluation import Evaluation, statistics
 from pipeline.evaluation.statistics import Estimate, estimate
 from pipeline.report.recipes import Study, by_recipe, study
 from pipeline.report.words import model_name
-from serving.contract import Record
-from serving.errors import BadInput
 
 
 class Pair(Record):

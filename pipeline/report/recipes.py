@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from dqn_core.records import Record, flatten
 from pipeline.evaluation import Evaluation, statistics
 from pipeline.evaluation.statistics import Estimate, estimate
 from pipeline.report.references import human_normalised
-from serving.contract import Record, flatten
 
 # Settings that do not tell one recipe from another. The steps really trained stand for `steps`.
 NOT_THE_RECIPE = ("env", "seed", "steps", "evaluation", "checkpoint")

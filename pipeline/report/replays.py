@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dqn_core.errors import DqnError
 from pipeline.evaluation import Evaluation
 from pipeline.evaluation.games import Clip, Game
 from pipeline.report.pages import data_url
 from pipeline.report.video import write_video
-from serving.errors import DqnError
 from trainer.envs.screens import replay
 
 FPS = 30  # twice Atari's real speed

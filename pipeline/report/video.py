@@ -8,8 +8,8 @@ from pathlib import Path
 import imageio_ffmpeg
 import numpy as np
 
-from serving.errors import DqnError
-from serving.files import staged
+from dqn_core.errors import DqnError
+from dqn_core.files import staged
 
 ENLARGE_UNDER = 320  # pixels of width
 

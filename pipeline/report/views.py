@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 from markupsafe import Markup
 
+from dqn_core.records import flatten
 from pipeline.evaluation import Evaluation, statistics
 from pipeline.evaluation.statistics import Estimate, estimate
 from pipeline.report import plots, references, words
@@ -13,7 +14,6 @@ from pipeline.report.figures import style
 from pipeline.report.pages import render
 from pipeline.report.references import Published, human_normalised, normalised_mean
 from pipeline.report.replays import replays
-from serving.contract import flatten
 
 THIS_MODEL = "This model"
 MAX_GAMES_DRAWN, MAX_MODELS_DRAWN = 4, 30

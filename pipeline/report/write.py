@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dqn_core.errors import BadInput
+from dqn_core.progress import log
+from dqn_core.records import Stored
 from pipeline.evaluation import Evaluation
 from pipeline.evaluation.games import Game
 from pipeline.evaluation.plan import fingerprint
@@ -17,9 +20,6 @@ from pipeline.evaluation.storage import Location
 from pipeline.report.comparison import Pair, compare
 from pipeline.report.recipes import Study
 from pipeline.report.references import normalised_mean
-from serving.contract import Stored
-from serving.errors import BadInput
-from trainer.progress import log
 
 MAX_MODELS_FILMED = 2  # in one job: each takes a few seconds
 
@@ -78,7 +78,7 @@ def write_report(
     if [evaluation.folder.address for evaluation in distinct] != [page.parent.address]:
         if summary_file.exists() and not _belongs_to(summary_file, page):
             summary_file = page.parent / f"{stem}.{SUMMARY}"
-        summary_file.write(summary.model_dump_json(indent=2))
+        summary_file.write(summary.dump(indent=2))
     return Report(page.place, table.place, summary_file.place, summary)
 
 

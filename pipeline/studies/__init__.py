@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from serving.errors import BadInput, unknown
-from trainer.progress import Progress, silent
-from trainer.runs import home_dir
+from dqn_core.errors import BadInput, unknown
+from dqn_core.files import home_dir
+from dqn_core.progress import Progress, silent
 
 STUDIES = {
     "mountain-car": "The cost-to-go surface as it is learnt, and the learning curve.",

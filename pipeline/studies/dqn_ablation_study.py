@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from dqn_core.errors import BadInput
 from pipeline.evaluation import MAX_EPISODES, RandomPolicy, evaluate
 from pipeline.report import words
 from pipeline.studies.findings import Findings, Rows, Section, Setup, lines, select
 from serving.contract import CURVE_FILE, Manifest
-from serving.errors import BadInput
 from trainer import envs
-from trainer.dqn import train
-from trainer.dqn.plan import plan
 from trainer.envs.names import CATCH
+from trainer.runs.plan import plan
+from trainer.runs.training import train
 
 RUNS = 3
 SWITCHES = ("replay.enabled", "learning.target_network")

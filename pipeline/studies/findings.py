@@ -12,10 +12,10 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from dqn_core.files import write_whole
+from dqn_core.progress import Progress
+from dqn_core.records import Stored
 from pipeline.report import figures, pages
-from serving.contract import Stored
-from serving.files import write_whole
-from trainer.progress import Progress
 
 Rows = list[dict[str, Any]]
 T = TypeVar("T")
@@ -76,7 +76,7 @@ def write(name: str, findings: Findings, setup: Setup, seconds: float) -> Path:
     page = pages.render(
         "study.html", package=__package__, findings=findings, data=data, seconds=seconds
     )
-    write_whole(setup.out / "data.json", data.model_dump_json())
+    write_whole(setup.out / "data.json", data.dump())
     for table, rows in findings.data.items():
         text = io.StringIO()
         writer = csv.DictWriter(text, list(rows[0]))

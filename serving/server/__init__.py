@@ -9,12 +9,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
+from dqn_core.errors import BadInput, DqnError
+from dqn_core.files import check_name
+from dqn_core.resources import cores
 from serving import model_config
 from serving.address import HOST, PORT, join
 from serving.contract import Manifest
-from serving.errors import BadInput, DqnError
-from serving.files import check_name
-from serving.resources import cores
 from serving.server.batcher import MAX_QUEUED_REQUESTS, Batcher
 from serving.server.catalog import Catalog
 from serving.server.services import MAX_REQUEST_BYTES, Services

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from dqn_core.errors import DqnError
 from serving import model_config
 from serving.contract import Manifest
-from serving.errors import DqnError
 
 if TYPE_CHECKING:
     from serving.policy import Policy

@@ -10,9 +10,9 @@ from google.protobuf.message import DecodeError
 from grpc import StatusCode
 from grpc_health.v1 import health_pb2
 
+from dqn_core.errors import BadInput
 from serving import contract, protos
 from serving.contract import ACTION, OBSERVATION, Q_VALUES, Interface
-from serving.errors import BadInput
 from serving.observations import as_batch, mismatch
 from serving.protos import get_model_metadata_pb2, get_model_status_pb2, predict_pb2, types_pb2
 from serving.server.batcher import Batcher, Job

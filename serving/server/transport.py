@@ -18,8 +18,8 @@ from typing import Any
 import grpc
 from grpc._cython import cygrpc
 
+from dqn_core.errors import BadInput, DqnError
 from serving import address
-from serving.errors import BadInput, DqnError
 
 log = logging.getLogger("dqn")
 

@@ -8,8 +8,8 @@ from serving.registry import Registry
 from serving.server import Server
 from tests.homes import past_run, publish_scored
 from tests.k8s.pods import main_container, run_container, template
-from trainer.dqn import config
-from trainer.runs import Run
+from trainer.runs.folder import Run
+from trainer.settings import config
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from collections import namedtuple
 from pipeline import doctor
 from serving.server import Server
 from tests.models import catch_model
-from trainer.dqn import capacity
+from trainer.runs import capacity
 
 
 def test_a_sound_machine_passes(dqn, tmp_path):

@@ -5,12 +5,12 @@ from contextlib import nullcontext
 
 import pytest
 
+from dqn_core.errors import Stopped
 from pipeline.run import run
 from serving.contract import Manifest
-from serving.errors import Stopped
 from serving.registry import Registry
-from trainer.dqn import session
-from trainer.runs import Run
+from trainer.runs import session
+from trainer.runs.folder import Run
 
 STEPS = 8000
 NIGHT = ("run", "--env", "catch", "--steps", STEPS, "--continue-from", "latest")

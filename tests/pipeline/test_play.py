@@ -12,7 +12,7 @@ from trainer import envs
 
 def test_a_game_through_the_server_is_the_game_that_the_model_plays_in_process(dqn, tmp_path):
     policy = Policy(model())
-    with envs.make_games(policy.manifest.interface, policy.manifest.conditions, 1) as game:
+    with envs.make_environments(policy.manifest.interface, policy.manifest.conditions, 1) as game:
         steps = [game.step(policy(game.reset(np.array([7])))[0])]
         while not steps[-1].ended[0]:
             steps.append(game.step(policy(steps[-1].observation)[0]))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dqn as api
-from trainer.runs import Run
+from trainer.runs.folder import Run
 
 
 def test_one_command_learns_evaluates_publishes_and_serves(dqn, tmp_path):

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 from grpc import StatusCode
 
+from dqn_core.errors import BadInput, DqnError
 from serving import address
 from serving.client import Client, ServerError
-from serving.errors import BadInput, DqnError
 from serving.registry import Registry
 from serving.server import Server
 from serving.server.catalog import Catalog

@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 from grpc import StatusCode
 
-from serving.backend import tf
+from dqn_core.backend import tf
 from serving.client import Client
 from serving.registry import Registry
 from serving.server import Server

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from ale_py import ALEInterface, roms
 
+from dqn_core.errors import BadInput
 from serving.contract import Conditions
-from serving.errors import BadInput
 from serving.frames import FrameStacker
 from trainer import envs
 
@@ -20,7 +20,7 @@ def test_raw_screens_become_the_very_stacks_that_training_saw(game):
     ale.reset_game()
     legal, colour, grey = ale.getMinimalActionSet(), FrameStacker(), FrameStacker()
     conditions = Conditions(sticky_actions=0, noop_max=0)
-    with closing(envs.make_games(interface, conditions, count=1)) as training:
+    with closing(envs.make_environments(interface, conditions, count=1)) as training:
         (expected,) = training.reset(np.array([0]))
         np.testing.assert_array_equal(colour.reset(ale.getScreenRGB()), expected, strict=True)
         grey.reset(ale.getScreenGrayscale())

@@ -4,9 +4,9 @@ import shutil
 import numpy as np
 import pytest
 
-from serving.backend import tf
+from dqn_core.backend import tf
+from dqn_core.errors import BadInput
 from serving.contract import MANIFEST_FILE, WARMUP_FILE
-from serving.errors import BadInput
 from serving.observations import as_batch
 from serving.policy import Policy, _never_alone
 from serving.repeatable import Repeatable

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
+from dqn_core.errors import BadInput
 from serving import model_config
-from serving.errors import BadInput
 from serving.history import Event, Score
 from serving.registry import Overtaken, Registry
 from tests.homes import contents, hollow_model, publish_scored

@@ -16,10 +16,10 @@ import pytest
 from grpc import StatusCode
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from dqn_core.backend import tf
+from dqn_core.errors import DqnError
 from serving import model_config
-from serving.backend import tf
 from serving.client import Client
-from serving.errors import DqnError
 from serving.policy import Policy
 from serving.registry import Registry
 from serving.server import Server, batcher, services

@@ -12,7 +12,7 @@ from grpc import StatusCode
 
 from serving.policy import Policy
 from tests import models
-from trainer.dqn import train
+from trainer.runs.training import train
 
 EXAMPLES = [path.parent for path in Path(__file__).parents[2].glob("examples/*/saved_model.pb")]
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from serving.errors import BadInput
+from dqn_core.errors import BadInput
 from trainer.classic import checks
 from trainer.classic.features import Features
 from trainer.classic.sparse import Vector, compiled, dot

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
-from serving.contract import whole_number
-from serving.errors import BadInput
+from dqn_core.errors import BadInput
+from dqn_core.records import whole_number
 
 # A number, or a function of how many steps or episodes have passed.
 Schedule = float | Callable[[int], float]

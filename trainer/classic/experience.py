@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from numpy.typing import ArrayLike
 
-from serving.errors import BadInput
+from dqn_core.errors import BadInput
 from trainer.classic import checks
 from trainer.classic.approximators import Approximator
 from trainer.classic.sparse import compiled

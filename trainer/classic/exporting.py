@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from dqn_core.errors import BadInput
 from serving.contract import MANIFEST_FILE, TODAY, Interface, Manifest, Training
-from serving.errors import BadInput
 from trainer import envs
 from trainer.classic.approximators import Linear
 from trainer.classic.experience import action_count
@@ -35,7 +35,7 @@ def export_policy(result: Result, model_dir: Path | str, env: str) -> Manifest:
     if not (vacant or (model_dir / MANIFEST_FILE).is_file()):
         raise BadInput(f"{model_dir} exists and is not a model, so it was not replaced.")
 
-    from serving.backend import tf
+    from dqn_core.backend import tf
     from trainer.export import export
 
     architecture: dict[str, Any] = {"features": features and features.settings}

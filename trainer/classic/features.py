@@ -15,7 +15,7 @@ from gymnasium import Space, spaces
 from numba.extending import register_jitable
 from numpy.typing import ArrayLike
 
-from serving.errors import BadInput
+from dqn_core.errors import BadInput
 from trainer.classic import checks
 from trainer.classic.sparse import Vector, compiled
 

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from serving.errors import BadInput
+from dqn_core.errors import BadInput
 from trainer.classic import checks, experience
 from trainer.classic.approximators import Approximator
 from trainer.classic.checks import Schedule

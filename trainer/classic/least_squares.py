@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
-from serving.errors import BadInput, unknown
+from dqn_core.errors import BadInput, unknown
 from trainer.classic import checks
 from trainer.classic.approximators import Linear, blocks
 from trainer.classic.experience import Policy, Transitions, action_count

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from serving.errors import BadInput
+from dqn_core.errors import BadInput
 from trainer.classic import checks
 from trainer.classic.approximators import Approximator
 from trainer.classic.features import Features
@@ -21,7 +21,7 @@ class Network(Approximator):
     def __init__(
         self, model: Any, features: Features | None = None, actions: int | None = None
     ) -> None:
-        from serving.backend import tf
+        from dqn_core.backend import tf
 
         if not isinstance(model, tf.keras.Model) or not getattr(model, "inputs", None):
             raise BadInput("A network must be a tf_keras model that starts with an Input.")
@@ -76,7 +76,7 @@ class Network(Approximator):
         seed: int = 0,
     ) -> Self:
         """Fully connected tanh layers. `Polynomials(space, 1)` feeds them the scaled state."""
-        from serving.backend import tf
+        from dqn_core.backend import tf
 
         widths = [checks.count("hidden", width) for width in hidden]
         widths.append(1 if actions is None else checks.count("actions", actions))

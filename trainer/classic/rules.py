@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from serving.errors import BadInput, unknown
+from dqn_core.errors import BadInput, unknown
 from trainer.classic import checks
 from trainer.classic.approximators import Approximator, Linear
 from trainer.classic.checks import Schedule

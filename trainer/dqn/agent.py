@@ -13,9 +13,9 @@ from trainer.dqn.backend import (
     tf,
     time_step_spec,
 )
-from trainer.dqn.networks import QNetwork, shifted
-from trainer.dqn.replay import Transitions
-from trainer.dqn.settings import Optimizer, Settings
+from trainer.experience.replay import Transitions
+from trainer.networks.q_network import QNetwork, shifted
+from trainer.settings.schema import Optimizer, Settings
 
 
 class Agent(DqnAgent):

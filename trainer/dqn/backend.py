@@ -1,6 +1,6 @@
 """TF-Agents and Keras 2, without their banners."""
 
-from serving.backend import silenced, tf
+from dqn_core.backend import silenced, tf
 
 with silenced():
     import tf_keras as keras

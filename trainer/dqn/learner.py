@@ -9,10 +9,10 @@ import numpy as np
 from serving.repeatable import paired
 from trainer.dqn.agent import Agent
 from trainer.dqn.backend import tf
-from trainer.dqn.networks import QNetwork
-from trainer.dqn.replay import Transitions
-from trainer.dqn.settings import Settings
-from trainer.dqn.states import StateLayout
+from trainer.experience.replay import Transitions
+from trainer.networks.q_network import QNetwork
+from trainer.settings.schema import Settings
+from trainer.states import StateLayout
 
 
 class Learner:

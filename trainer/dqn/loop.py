@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from trainer.dqn.capacity import CALIBRATION_STATES
 from trainer.dqn.learner import Learner
-from trainer.dqn.replay import Replay
-from trainer.dqn.settings import Settings
-from trainer.dqn.states import StateLayout
-from trainer.envs import Games, Step
-from trainer.envs.games import SEED_LIMIT
+from trainer.envs import Environments, Timestep
+from trainer.envs.batch import SEED_LIMIT
+from trainer.experience.replay import Replay
+from trainer.runs.capacity import CALIBRATION_STATES
+from trainer.settings.schema import Settings
+from trainer.states import StateLayout
 
 AVERAGE_PERIOD = 200  # agent steps between two additions to the weights' average
 PROBE_STATES = 128
@@ -54,7 +54,7 @@ class Loop:
         self.scores: list[float] = []
         self.losses: list[float] = []
 
-    def run(self, games: Games, last_step: int) -> Iterator[int]:
+    def run(self, games: Environments, last_step: int) -> Iterator[int]:
         """Learn until `last_step`. Yields the step wherever a checkpoint may be taken."""
         learning, counters = self.settings.learning, self.counters
         states, owed = self._start(games), 0
@@ -87,7 +87,7 @@ class Loop:
             return None
         return float(self.learner.q_values(self.probe).max(axis=1).mean())
 
-    def _start(self, games: Games) -> np.ndarray:
+    def _start(self, games: Environments) -> np.ndarray:
         # Emulators show no state to save, so each start of the loop has seeds of its own.
         seeds = np.random.SeedSequence(self.settings.seed, spawn_key=[self.counters.step])
         observations = games.reset((seeds.generate_state(games.count) % SEED_LIMIT).astype(int))
@@ -118,12 +118,12 @@ class Loop:
         self.losses.append(loss)
         self.counters.updates += 1
 
-    def _observe(self, games: Games, actions: np.ndarray) -> np.ndarray:
+    def _observe(self, games: Environments, actions: np.ndarray) -> np.ndarray:
         """Store a step, restart the games that ended, and return the states to act in.
 
         A run's last step may count fewer actions than there are emulators.
         """
-        step = Step(*(column[: len(actions)] for column in games.receive()))
+        step = Timestep(*(column[: len(actions)] for column in games.receive()))
         states = self.learner.to_states(step.observation)
         self.replay.add(actions, step._replace(observation=states))
         self._running_scores[: len(actions)] += step.reward

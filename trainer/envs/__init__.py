@@ -1,10 +1,17 @@
 """Atari and other Gymnasium games behind one batched interface."""
 
 from serving.contract import Conditions, Interface
-from trainer.envs.games import Games, Step
+from trainer.envs.batch import Environments, Timestep
 from trainer.envs.names import canonical_name, is_atari
 
-__all__ = ["Games", "Step", "canonical_name", "describe", "is_atari", "make_games"]
+__all__ = [
+    "Environments",
+    "Timestep",
+    "canonical_name",
+    "describe",
+    "is_atari",
+    "make_environments",
+]
 
 
 def describe(env: str, full_action_space: bool = False) -> Interface:
@@ -15,10 +22,12 @@ def describe(env: str, full_action_space: bool = False) -> Interface:
     return atari.describe(name, full_action_space) if is_atari(name) else generic.describe(name)
 
 
-def make_games(interface: Interface, conditions: Conditions, count: int, threads: int = 1) -> Games:
+def make_environments(
+    interface: Interface, conditions: Conditions, count: int, threads: int = 1
+) -> Environments:
     """`count` games that step together. Atari's run on `threads` threads of their own."""
     from trainer.envs import atari, generic
 
     if interface.atari:
-        return atari.AtariGames(interface, conditions, count, threads)
-    return generic.GymnasiumGames(interface, conditions, count)
+        return atari.AtariEnvironments(interface, conditions, count, threads)
+    return generic.GymnasiumEnvironments(interface, conditions, count)

@@ -8,7 +8,7 @@ from ale_py.vector_env import AtariVectorEnv
 
 from serving.contract import FRAME_SIZE, FRAME_SKIP, FRAME_STACK, Conditions, Interface
 from serving.frames import push_frame
-from trainer.envs.games import Games, Step
+from trainer.envs.batch import Environments, Timestep
 
 ALEInterface.setLoggerMode(LoggerMode.Error)
 
@@ -36,7 +36,7 @@ def describe(game: str, full_action_space: bool) -> Interface:
     )
 
 
-class AtariGames(Games):
+class AtariEnvironments(Environments):
     """Observations are `[N, 84, 84, 4]`, oldest frame first, with zeros before a game's start."""
 
     def __init__(
@@ -80,13 +80,13 @@ class AtariGames(Games):
     def _send(self, actions: np.ndarray) -> None:
         self._emulators.send(actions)
 
-    def receive(self) -> Step:
+    def receive(self) -> Timestep:
         frames, reward, terminated, truncated, info = self._emulators.recv()
         self._stacks = push_frame(self._stacks, frames[:, 0])
         life_lost = info["lives"] < self._lives
         self._lives = info["lives"]
         truncated = truncated & ~terminated
-        return Step(self._stacks, reward.astype(np.float64), terminated, truncated, life_lost)
+        return Timestep(self._stacks, reward.astype(np.float64), terminated, truncated, life_lost)
 
     def close(self) -> None:
         self._emulators.close()

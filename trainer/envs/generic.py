@@ -4,9 +4,9 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary
 
+from dqn_core.errors import BadInput
 from serving.contract import Conditions, Interface
-from serving.errors import BadInput
-from trainer.envs.games import Games, Step
+from trainer.envs.batch import Environments, Timestep
 
 
 def make(name: str) -> gymnasium.Env:
@@ -40,7 +40,7 @@ def describe(name: str) -> Interface:
     )
 
 
-class GymnasiumGames(Games):
+class GymnasiumEnvironments(Environments):
     def __init__(self, interface: Interface, conditions: Conditions, count: int) -> None:
         super().__init__(interface, count)
         self._envs = [
@@ -63,7 +63,7 @@ class GymnasiumGames(Games):
     def _send(self, actions: np.ndarray) -> None:
         self._actions = (actions + self._first_action).tolist()
 
-    def receive(self) -> Step:
+    def receive(self) -> Timestep:
         self._observations = np.empty_like(self._observations)
         reward = np.zeros(self.count)
         terminated, truncated, life_lost = np.zeros((3, self.count), bool)
@@ -71,7 +71,7 @@ class GymnasiumGames(Games):
             self._observations[game], reward[game], terminated[game], truncated[game], _ = env.step(
                 action
             )
-        return Step(self._observations, reward, terminated, truncated & ~terminated, life_lost)
+        return Timestep(self._observations, reward, terminated, truncated & ~terminated, life_lost)
 
     def close(self) -> None:
         for env in self._envs:

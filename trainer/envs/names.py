@@ -4,7 +4,7 @@ import re
 import unicodedata
 from functools import cache
 
-from serving.errors import BadInput, unknown
+from dqn_core.errors import BadInput, unknown
 
 CATCH = "trainer.envs.catch:Catch-v0"
 # These ROMs ship with ale-py but need several players, and it aborts the process on loading one.

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from dqn_core.errors import DqnError
 from serving.contract import Conditions, Interface
-from serving.errors import DqnError
 from trainer.envs.single import AtariGame
 
 
@@ -15,7 +15,7 @@ def replay(
 ) -> Iterator[tuple[np.ndarray, float]]:
     """The colour screen `[height, width, 3]` and the reward, at the start and after each action.
 
-    It is the very game that `one_game` plays from this seed with these actions.
+    It is the very game that `one_environment` plays from this seed with these actions.
     """
     play = _atari if interface.atari else _gymnasium
     return play(interface, conditions, seed, _checked(actions, len(interface.actions)))

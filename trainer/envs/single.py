@@ -8,24 +8,24 @@ import numpy as np
 
 from serving.contract import Conditions, Interface
 from serving.frames import FrameStacker
-from trainer.envs import make_games
-from trainer.envs.games import Games, Step
+from trainer.envs import make_environments
+from trainer.envs.batch import Environments, Timestep
 
 
-def one_game(interface: Interface, conditions: Conditions) -> Games:
+def one_environment(interface: Interface, conditions: Conditions) -> Environments:
     """A batch of one, which must be reset with a seed."""
     if interface.atari:
         return AtariGame(interface, conditions)
-    return make_games(interface, conditions, count=1)
+    return make_environments(interface, conditions, count=1)
 
 
-class AtariGame(Games):
-    """The game that `AtariGames` plays from the same seed, but far cheaper to start.
+class AtariGame(Environments):
+    """The game that `AtariEnvironments` plays from the same seed, but far cheaper to start.
 
     ALE takes a seed only by loading its ROM again, which costs 200 steps. So here the ROM is loaded
     once and the emulator left without chance: no-ops and sticky actions are drawn on this side,
     from the same generator in the same order. Adventure, Berzerk, Double Dunk and Video Cube draw
-    while they start, so a seed gives them another game than `AtariGames` would.
+    while they start, so a seed gives them another game than `AtariEnvironments` would.
     """
 
     def __init__(self, interface: Interface, conditions: Conditions) -> None:
@@ -61,7 +61,7 @@ class AtariGame(Games):
     def _send(self, actions: np.ndarray) -> None:
         self._button = self._buttons[actions[0]]
 
-    def receive(self) -> Step:
+    def receive(self) -> Timestep:
         reward = 0
         for left in reversed(range(self.interface.frame_skip)):
             reward += self._frame(self._button)
@@ -74,7 +74,7 @@ class AtariGame(Games):
                 self._ale.getScreenGrayscale(self._screens[left])
         lives, self._lives = self._lives, self._ale.lives()
         flags = np.array([[over], [cut_off], [self._lives < lives]])
-        return Step(self._stacker.step(*self._screens)[None], np.array([reward], float), *flags)
+        return Timestep(self._stacker.step(*self._screens)[None], np.array([reward], float), *flags)
 
     def screen(self) -> np.ndarray:
         """The last frame, in colour."""

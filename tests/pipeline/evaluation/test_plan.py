@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dqn_core.errors import BadInput
 from pipeline.evaluation import MAX_EPISODES, check_beam_args
 from pipeline.evaluation.plan import share_out
 from pipeline.evaluation.storage import Location
-from serving.errors import BadInput
 from tests.evaluations import series
 
 

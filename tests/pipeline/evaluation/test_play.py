@@ -14,7 +14,7 @@ from serving.contract import Conditions, Training
 from tests.models import linear_model
 from trainer import envs
 from trainer.envs.screens import replay
-from trainer.envs.single import one_game
+from trainer.envs.single import one_environment
 
 gymnasium.register_envs(ale_py)
 
@@ -73,8 +73,8 @@ def test_a_single_game_is_the_one_that_training_plays_whatever_came_before(name)
                 break
         return seen
 
-    ours = one_game(interface, conditions)
-    with envs.make_games(interface, conditions, count=1) as trainings:
+    ours = one_environment(interface, conditions)
+    with envs.make_environments(interface, conditions, count=1) as trainings:
         traces = [(trace(ours, seed), trace(trainings, seed)) for seed in (0, 2**31 - 2)]
     assert traces[0][0] == traces[0][1] != traces[1][0] == traces[1][1]
 

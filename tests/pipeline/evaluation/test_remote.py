@@ -11,9 +11,9 @@ import boto3
 import pytest
 from moto.server import ThreadedMotoServer
 
+from dqn_core.errors import BadInput, DqnError
 from pipeline.evaluation import Evaluation, evaluate
 from pipeline.report import write_report
-from serving.errors import BadInput, DqnError
 
 AWS = {
     "AWS_ACCESS_KEY_ID": "dummy-id",

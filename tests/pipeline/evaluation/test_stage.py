@@ -6,10 +6,10 @@ import shutil
 import numpy as np
 import pytest
 
+from dqn_core.errors import BadInput, DqnError
 from pipeline.evaluation import Evaluation, RandomPolicy, evaluate
 from pipeline.report.references import reference_scores
 from serving.contract import MANIFEST_FILE, NAMED_CONDITIONS, Conditions
-from serving.errors import BadInput, DqnError
 from tests import evaluations
 from tests.models import catch_model, nature_model
 from trainer import envs

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
+from dqn_core.errors import BadInput
 from pipeline.evaluation import RandomPolicy
 from pipeline.evaluation.games import Ledger
 from pipeline.evaluation.plan import Series, share_out
@@ -15,7 +16,6 @@ from pipeline.report import write_report
 from pipeline.report.pages import number
 from pipeline.report.write import write_reports
 from serving.contract import NAMED_CONDITIONS, Conditions
-from serving.errors import BadInput
 from tests.browser import open_page
 from tests.evaluations import evaluation
 from trainer import envs

@@ -9,7 +9,7 @@ import pytest
 from gymnasium.spaces import Discrete
 from numpy.testing import assert_allclose
 
-from serving.errors import BadInput
+from dqn_core.errors import BadInput
 from trainer import classic
 from trainer.classic import (
     TD,

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from serving.backend import tf
-from serving.errors import BadInput
+from dqn_core.backend import tf
+from dqn_core.errors import BadInput
 from serving.policy import Policy
 from trainer import classic
 from trainer.classic import Linear, Network, Polynomials, Result, export_policy, problems

@@ -3,9 +3,9 @@
 import numpy as np
 
 from trainer import envs
-from trainer.dqn import config
 from trainer.dqn.loop import Loop
-from trainer.dqn.states import StateLayout
+from trainer.settings import config
+from trainer.states import StateLayout
 
 TINY = {"network.convolutions": [], "network.hidden": [16], "replay.warmup_steps": 200}
 
@@ -23,7 +23,7 @@ def layout_of(settings):
 def play(loop, steps):
     settings = loop.settings
     interface = layout_of(settings).interface
-    with envs.make_games(interface, settings.conditions, settings.emulators) as games:
+    with envs.make_environments(interface, settings.conditions, settings.emulators) as games:
         for _ in loop.run(games, steps):
             pass
     return loop

@@ -8,9 +8,9 @@ from tests.trainer.dqn.parts import layout_of, settings_of
 from trainer.dqn.agent import Agent
 from trainer.dqn.backend import tf
 from trainer.dqn.loop import settled
-from trainer.dqn.networks import QNetwork, shifted
-from trainer.dqn.replay import Transitions
-from trainer.dqn.states import StateLayout
+from trainer.experience.replay import Transitions
+from trainer.networks.q_network import QNetwork, shifted
+from trainer.states import StateLayout
 
 LN2, LN4 = np.log(2), np.log(4)
 

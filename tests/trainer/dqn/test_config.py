@@ -3,9 +3,10 @@ import sys
 
 import pytest
 
-from serving.errors import BadInput
-from trainer.dqn import capacity, config
-from trainer.dqn.plan import plan
+from dqn_core.errors import BadInput
+from trainer.runs import capacity
+from trainer.runs.plan import plan
+from trainer.settings import config
 
 CLEAN = 'env = "breakout"\nsteps = 1000000\n\n[learning]\nloss = "huber"\ndouble = true\n'
 
@@ -37,7 +38,7 @@ def test_a_file_as_people_save_it_gives_the_same_run(tmp_path, saved):
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (b"steps = 1\nSTEPS = 2\n", "steps is given twice"),
         (b"[learning]\ndiscount = 0,99\n", "line 2"),
-        (b"format_version = 2\n", "format version 2"),
+        (b"format_version = 9\n", "format version 9"),
         (b"#" * 1_000_001, "no settings file"),
     ],
     ids=range(5),

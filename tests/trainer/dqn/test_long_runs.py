@@ -9,13 +9,14 @@ import time
 import numpy as np
 import pytest
 
+from dqn_core.errors import BadInput, DqnError
 from serving.contract import Manifest
-from serving.errors import BadInput, DqnError
 from tests.trainer.dqn.parts import TINY, layout_of, play, same_arrays, settings_of, trained_loop
-from trainer.dqn import checkpoint, export_run, train
-from trainer.dqn.checkpoint import Checkpoints
 from trainer.dqn.loop import Loop
-from trainer.runs import Run
+from trainer.runs import checkpoint
+from trainer.runs.checkpoint import Checkpoints
+from trainer.runs.folder import Run
+from trainer.runs.training import export_run, train
 
 SMALL = TINY | {"replay.capacity": 500}
 
@@ -155,8 +156,8 @@ def test_without_a_whole_checkpoint_nothing_starts_afresh(home):
 
 def test_a_newer_checkpoint_is_refused_and_kept(home):
     path = Run(home, "a").checkpoints / "000000001300/checkpoint.json"
-    path.write_text('{"format_version": 2}')
-    with pytest.raises(BadInput, match="format version 2"):
+    path.write_text('{"format_version": 9}')
+    with pytest.raises(BadInput, match="format version 9"):
         train_catch(home, 2000)
     assert path.exists()
 
@@ -231,8 +232,8 @@ def test_a_run_survives_signals_and_a_kill_and_admits_no_second_process(spawn, d
 
 
 def test_ctrl_c_saves_the_work(home, monkeypatch):
-    from serving.errors import Stopped
-    from trainer.dqn import session
+    from dqn_core.errors import Stopped
+    from trainer.runs import session
 
     monkeypatch.setattr(session, "SECONDS_BETWEEN_PROGRESS", 0)
     with pytest.raises(Stopped) as stopped:

@@ -9,7 +9,7 @@ from trainer.dqn.loop import Loop, epsilon
 
 def greedy_score(loop):
     settings = loop.settings
-    with envs.make_games(layout_of(settings).interface, settings.conditions, 100) as games:
+    with envs.make_environments(layout_of(settings).interface, settings.conditions, 100) as games:
         states = games.reset(np.arange(100))
         for _ in range(9):
             step = games.step(loop.learner.q_values(states).argmax(axis=1))
@@ -46,7 +46,7 @@ def test_schedules_count_agent_steps_however_many_emulators_run():
         settings = settings_of(emulators=emulators, **changes)
         loop = Loop(layout_of(settings), settings)
         random_by = {}
-        with envs.make_games(
+        with envs.make_environments(
             layout_of(settings).interface, settings.conditions, emulators
         ) as games:
             for step in loop.run(games, 2005):
@@ -63,7 +63,7 @@ def test_the_target_changes_only_at_its_period_and_the_average_lags():
     settings = settings_of(emulators=10, learning__target_period=400, **TINY)
     loop = Loop(layout_of(settings), settings)
     heads = {}
-    with envs.make_games(layout_of(settings).interface, settings.conditions, 10) as games:
+    with envs.make_environments(layout_of(settings).interface, settings.conditions, 10) as games:
         for step in loop.run(games, 4000):
             networks = loop.learner.online, loop.learner.target, loop.learner.average
             heads[step] = [network.head.kernel.numpy() for network in networks]
@@ -84,7 +84,7 @@ def invaders():
         update={"replay": settings.replay.model_copy(update={"warmup_steps": 5000})}
     )
     loop, shown = Loop(layout_of(settings), settings), []
-    with envs.make_games(layout_of(settings).interface, settings.conditions, 2) as games:
+    with envs.make_environments(layout_of(settings).interface, settings.conditions, 2) as games:
         receive = games.receive
         games.receive = lambda: shown.append(receive()) or shown[-1]
         for _ in loop.run(games, 5000):

@@ -5,16 +5,16 @@ import pytest
 
 from tests.trainer.dqn.parts import layout_of, settings_of
 from trainer import envs
-from trainer.dqn import patches
 from trainer.dqn.backend import tf
-from trainer.dqn.networks import QNetwork
+from trainer.networks import patches
+from trainer.networks.q_network import QNetwork
 
 
 @pytest.fixture(scope="module")
 def observations():
     """Real screens, which repeat, and noise, which does not."""
     rng = np.random.default_rng(0)
-    with envs.make_games(envs.describe("breakout"), settings_of().conditions, 4) as games:
+    with envs.make_environments(envs.describe("breakout"), settings_of().conditions, 4) as games:
         games.reset(np.arange(4))
         screens = [games.step(rng.integers(4, size=4)).observation for _ in range(21)]
     return np.concatenate([*screens[::10], rng.integers(256, size=(1, 84, 84, 4), dtype="u1")])

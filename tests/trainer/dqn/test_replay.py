@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 
 from serving.contract import Interface
 from tests.trainer.dqn.parts import layout_of, settings_of
-from trainer.dqn.capacity import ring_size, slot_bytes
-from trainer.dqn.replay import Replay
-from trainer.dqn.states import StateLayout
-from trainer.dqn.sum_tree import SumTree
-from trainer.envs import Step
+from trainer.envs import Timestep
+from trainer.experience.replay import Replay
+from trainer.experience.sum_tree import SumTree
+from trainer.runs.capacity import ring_size, slot_bytes
+from trainer.states import StateLayout
 
 DISCOUNT = 0.5
 
@@ -60,7 +60,7 @@ class Naive:
             )
             game["over"] = terminated[index] or cut[index]
         states = np.stack([game["states"][-1] for game in self.playing])
-        step = Step(states, rewards, terminated, cut & ~terminated, life_lost)
+        step = Timestep(states, rewards, terminated, cut & ~terminated, life_lost)
         self.replay.add(actions, step)
         if step.ended.any():
             self.begin(np.flatnonzero(step.ended))
@@ -142,9 +142,9 @@ def test_three_steps_stop_at_a_game_that_ends_after_one(terminated, discount):
     state = [np.full((1, 4, 4, 4), value, np.uint8) for value in range(4)]
     no, one = np.array([False]), np.array([0])
     replay.begin(one, state[0])
-    replay.add(one + 2, Step(state[1], one + 7, no | terminated, no | (not terminated), no))
+    replay.add(one + 2, Timestep(state[1], one + 7, no | terminated, no | (not terminated), no))
     replay.begin(one, state[2])
-    replay.add(one, Step(state[3], one + 100, no, no, no))
+    replay.add(one, Timestep(state[3], one + 100, no, no, no))
     assert contents(replay) == {state[0].tobytes(): (2, 7, discount, state[1].tobytes())}
 
 

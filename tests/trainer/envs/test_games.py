@@ -26,7 +26,7 @@ def test_any_usual_spelling_is_the_same_game(spellings, name):
 
 def test_a_step_is_four_frames_and_a_stuck_game_ends_at_the_cap():
     interface = envs.describe("BreakoutNoFrameskip-v4")
-    with envs.make_games(interface, Conditions(max_frames=400), 1) as games:
+    with envs.make_environments(interface, Conditions(max_frames=400), 1) as games:
         games.reset(np.array([0]))
         steps = [games.step(np.array([0])) for _ in range(100)]
     assert [bool(step.truncated[0]) for step in steps] == [False] * 99 + [True]
@@ -38,7 +38,7 @@ def test_stacks_are_those_of_gymnasiums_own_wrappers():
     env = gymnasium.wrappers.AtariPreprocessing(env, noop_max=0)
     env = gymnasium.wrappers.FrameStackObservation(env, 4, padding_type="zero")
     conditions = Conditions(sticky_actions=0, noop_max=0)
-    with envs.make_games(envs.describe("pong"), conditions, 1) as games:
+    with envs.make_environments(envs.describe("pong"), conditions, 1) as games:
         ours, theirs = games.reset(np.array([0])), env.reset(seed=0)[0]
         for action in np.random.default_rng(0).integers(6, size=80):
             assert np.array_equal(ours[0], np.moveaxis(theirs, 0, -1))
@@ -46,7 +46,7 @@ def test_stacks_are_those_of_gymnasiums_own_wrappers():
 
 
 def test_an_action_out_of_range_is_refused_not_sent():
-    with envs.make_games(envs.describe("pong"), TODAY, 1) as games:
+    with envs.make_environments(envs.describe("pong"), TODAY, 1) as games:
         games.reset()
         with pytest.raises(ValueError, match=r"0\.\.5"):
             games.step(np.array([6]))

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dqn_core.errors import BadInput
+from dqn_core.files import home_dir, remove, write_whole
+from dqn_core.progress import Progress, log, silent
+from dqn_core.records import NewerFormat
 from serving.contract import Manifest
-from serving.errors import BadInput
-from serving.files import NewerFormat, remove, write_whole
-from trainer.dqn import config
-from trainer.dqn.plan import Plan, check, plan
-from trainer.progress import Progress, log, silent
-from trainer.runs import Run, home_dir
+from trainer.runs.folder import Run
+from trainer.runs.plan import Plan, check, plan
+from trainer.settings import config
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def export_run(run_id: str, *, home: Path | str | None = None) -> Trained:
     """Export a run's newest checkpoint, also while the run goes on."""
     run = Run.find(home_dir(home), run_id)
     run.state()  # refuses a newer format
-    from trainer.dqn.session import export_checkpoint
+    from trainer.runs.session import export_checkpoint
 
     return Trained(run.id, run.model, export_checkpoint(run).training.steps, 0.0)
 
@@ -70,7 +71,7 @@ def train_and_export(planned: Plan, progress: Progress) -> Trained:
     if run.state().steps == run.state().target_steps == _exported_steps(run):
         log.info(f"{run.id} is trained already.")
     else:
-        from trainer.dqn import session
+        from trainer.runs import session
 
         seconds = session.learn(planned, progress)
         session.export_checkpoint(run)

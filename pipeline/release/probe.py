@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Self
 
-from serving.errors import BadInput, DqnError
+from dqn_core.errors import BadInput, DqnError
 
 TIMEOUT_SECONDS = 600
 # Not 1, which is Python's own status for a failure that says nothing about the model.
@@ -36,7 +36,7 @@ class Probe:
         # -P keeps a `pipeline.py` in the user's folder from standing in for this package.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, self._model_dir],
-            env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])},
+            env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])},
             stdin=subprocess.DEVNULL,
             stdout=self._output,
             stderr=subprocess.STDOUT,

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from serving.contract import FRAME_STACK
-from trainer.dqn import patches, settings
 from trainer.dqn.backend import Network, keras, tf
-from trainer.dqn.states import StateLayout
+from trainer.networks import patches
+from trainer.settings import schema as settings
+from trainer.states import StateLayout
 
 
 class QNetwork(Network):

@@ -13,9 +13,9 @@ from typing import Any
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from serving.files import staged
+from dqn_core.files import staged
 from trainer.dqn.loop import Loop, epsilon
-from trainer.runs import Run
+from trainer.runs.folder import Run
 
 PERIOD = 1000  # agent steps
 RECENT_GAMES = 20

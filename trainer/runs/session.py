@@ -8,20 +8,20 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from dqn_core.errors import DqnError, Stopped
+from dqn_core.progress import Progress, log
+from dqn_core.resources import cores
 from serving.contract import Manifest, Training
-from serving.errors import DqnError, Stopped
-from serving.resources import cores
 from trainer import envs
-from trainer.dqn import config
-from trainer.dqn.checkpoint import Checkpoints, Saved, newest_whole
 from trainer.dqn.loop import Loop
-from trainer.dqn.metrics import Metrics, curve
-from trainer.dqn.networks import QNetwork
-from trainer.dqn.plan import Plan
-from trainer.dqn.states import StateLayout
 from trainer.export import export
-from trainer.progress import Progress, log
-from trainer.runs import Run
+from trainer.networks.q_network import QNetwork
+from trainer.runs.checkpoint import Checkpoints, Saved, newest_whole
+from trainer.runs.folder import Run
+from trainer.runs.metrics import Metrics, curve
+from trainer.runs.plan import Plan
+from trainer.settings import config
+from trainer.states import StateLayout
 
 SECONDS_BETWEEN_PROGRESS = 1.0
 
@@ -45,7 +45,7 @@ def learn(plan: Plan, progress: Progress) -> float:
 
     # Emulators on every core would hold up the update that runs beside them.
     threads = max(cores() - 1, 1)
-    games = envs.make_games(plan.interface, settings.conditions, settings.emulators, threads)
+    games = envs.make_environments(plan.interface, settings.conditions, settings.emulators, threads)
     with games, _deferred_signals() as signals:
         started = saved_at = shown_at = time.monotonic()
         try:

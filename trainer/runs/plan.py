@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from serving.contract import Interface, game_slug
-from serving.errors import BadInput
+from dqn_core.errors import BadInput
+from dqn_core.files import home_dir
+from dqn_core.progress import log
+from serving.contract import Interface, env_slug
 from trainer import envs
-from trainer.dqn import config
-from trainer.dqn.capacity import check_memory
-from trainer.dqn.settings import Settings, digest
-from trainer.dqn.states import StateLayout
-from trainer.progress import log
-from trainer.runs import FINISHED, Run, heads, home_dir
+from trainer.runs.capacity import check_memory
+from trainer.runs.folder import FINISHED, Run, heads
+from trainer.settings import config
+from trainer.settings.schema import Settings, digest
+from trainer.states import StateLayout
 
 LATEST = "latest"
 
@@ -36,6 +37,7 @@ def plan(
     *,
     home: Path | str | None = None,
     env: str | None = None,
+    env_args: Mapping[str, Any] | None = None,
     preset: str | None = None,
     steps: int | float | None = None,
     seed: int | None = None,
@@ -48,7 +50,9 @@ def plan(
     Without a file, a game or a preset, those of the run that is named or continued apply.
     """
     home = home_dir(home)
-    given = config.changes(overrides or {})
+    given = config.changes(overrides or {}) | {
+        f"{config.ENV_ARGS}.{name}": value for name, value in (env_args or {}).items()
+    }
     for key, value in {"env": env, "preset": preset, "steps": steps, "seed": seed}.items():
         if value is not None and given.setdefault(key, value) != value:
             raise BadInput(f"The setting {key} is given twice: as {value} and as {given[key]}.")
@@ -126,7 +130,7 @@ def _is_retry(latest: Run, settings: Settings) -> bool:
 def _default_id(settings: Settings, parent: Run | None) -> str:
     recipe = settings.recipe_hash()
     unique = digest([recipe, parent.id]) if parent else recipe
-    return f"{game_slug(settings.env)}-{settings.preset}-{unique}"
+    return f"{env_slug(settings.env)}-{settings.preset}-{unique}"
 
 
 def _stored_parent(home: Path, run: Run, asked_for: Run | None) -> Run | None:

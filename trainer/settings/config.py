@@ -10,14 +10,14 @@ from typing import Any
 import tomli_w
 from pydantic import BaseModel, ValidationError
 
-from serving.contract import flatten
-from serving.errors import BadInput, explain, unknown
-from serving.files import FORMAT_VERSION, check_format
-from trainer.dqn.settings import Settings
+from dqn_core.errors import BadInput, explain, unknown
+from dqn_core.records import FORMAT_VERSION, check_format, flatten, nest
 from trainer.envs.names import canonical_name, is_atari
+from trainer.settings.schema import Settings
 
 PRESETS = ("fast", "nips2013", "nature2015")
 MAX_FILE_BYTES = 1_000_000
+ENV_ARGS = "conditions.env_args"
 ATARI_ONLY = ("full_action_space", "conditions.sticky_actions", "conditions.noop_max")
 
 Changes = dict[str, Any]  # by dotted key
@@ -38,7 +38,9 @@ def changes(values: Mapping[str, Any]) -> Changes:
     for typed, value in flatten(dict(values)).items():
         key = ".".join("_".join(part.replace("-", " ").split()) for part in typed.split("."))
         key = key.lower()
-        if key not in known:
+        if key.startswith(f"{ENV_ARGS}."):
+            key = f"{ENV_ARGS}.{typed.split('.', 2)[2].strip()}"  # a name of the user's own
+        elif key not in known:
             namesakes = [name for name in known if name.endswith(f".{key.rpartition('.')[2]}")]
             raise unknown("setting", typed, namesakes or known)
         if key in found:
@@ -93,11 +95,7 @@ def dump(settings: Settings) -> str:
 
 
 def _validate(values: Changes) -> Settings:
-    tables: dict[str, Any] = {}
-    for key, value in values.items():
-        table, _, name = key.rpartition(".")
-        (tables.setdefault(table, {}) if table else tables)[name] = value
     try:
-        return Settings.model_validate(tables)
+        return Settings.model_validate(nest(values))
     except ValidationError as error:
         raise BadInput(f"Bad setting: {explain(error)}.") from None

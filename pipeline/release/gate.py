@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from dqn_core.errors import BadInput
+from dqn_core.files import home_dir
+from dqn_core.progress import Progress, log, silent
 from pipeline.evaluation import RandomPolicy, evaluate
 from pipeline.evaluation.stage import check_job
-from pipeline.probe import Probe, Unfit
-from pipeline.verdict import Verdict, judge, looks
+from pipeline.release.probe import Probe, Unfit
+from pipeline.release.verdict import Verdict, judge, looks
 from serving.contract import TODAY, Manifest
-from serving.errors import BadInput
 from serving.history import Event, Lineage, Score
 from serving.registry import Change, Overtaken, Registry, check_model_name
-from trainer.progress import Progress, log, silent
-from trainer.runs import home_dir
 
 EPISODES = 100
 # The exit status of a command whose model was refused.
@@ -119,7 +119,7 @@ class _Gate:
             return f"A rollback holds {name}. Nothing goes live until: dqn release {name}"
         for version in lineage.withdrawn.intersection(lineage.versions_of(self.manifest.id)):
             return f"This model is version {version}, which a rollback withdrew."
-        if differences := interface.differences(lineage.interface or interface):
+        if differences := interface.conflicts(lineage.interface or interface):
             return (
                 f"Its interface is not the live version's ({'; '.join(differences)}). "
                 "Publish it under another name."

@@ -1,5 +1,6 @@
-"""Stored data: whole or absent, under safe names, and of a known format version."""
+"""Stored data: whole or absent, under safe names, and with checksums."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -8,25 +9,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from serving.errors import BadInput
+from dqn_core.errors import BadInput
 
-FORMAT_VERSION = 1
 STAGING_PREFIX = ".staging-"
 
 
-class NewerFormat(BadInput):
-    """Stored by a later release. It is not damaged, so nothing may replace it."""
-
-
-def check_format(version: object, what: str) -> None:
-    """Refuse stored data that this release cannot read."""
-    if type(version) is not int or version < 1:
-        raise BadInput(f"{what} is damaged: its format_version is {version!r}.")
-    if version > FORMAT_VERSION:
-        raise NewerFormat(
-            f"{what} has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade dqn to open it."
-        )
+def home_dir(home: Path | str | None = None) -> Path:
+    """Where runs and the registry are kept: `home`, else `$DQN_HOME`, else `./artifacts`."""
+    return Path(home or os.environ.get("DQN_HOME") or "artifacts").expanduser().absolute()
 
 
 def check_name(name: str, kind: str) -> str:
@@ -65,6 +55,11 @@ def write_whole(target: Path, content: str | bytes) -> None:
     """Write a file that readers see whole or not at all."""
     with staged(target) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def file_checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def remove(path: Path) -> None:

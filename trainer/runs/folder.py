@@ -1,6 +1,5 @@
 """A run's folder: its files, its lock and what became of it. Loads no TensorFlow."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -10,18 +9,13 @@ from typing import Any, Literal
 from filelock import FileLock, Timeout
 from pydantic import AwareDatetime
 
-from serving.contract import Stored
-from serving.errors import DqnError, unknown
-from serving.files import check_name, write_whole
+from dqn_core.errors import DqnError, unknown
+from dqn_core.files import check_name, write_whole
+from dqn_core.records import Stored
 
 # A run that is "running" and not locked was killed.
 Outcome = Literal["running", "stopped", "failed", "trained", "succeeded", "refused"]
 FINISHED: tuple[Outcome, ...] = ("trained", "succeeded", "refused")
-
-
-def home_dir(home: Path | str | None = None) -> Path:
-    """Where runs and the registry are kept: `home`, else `$DQN_HOME`, else `./artifacts`."""
-    return Path(home or os.environ.get("DQN_HOME") or "artifacts").expanduser().absolute()
 
 
 class RunState(Stored):
@@ -80,7 +74,7 @@ class Run:
         """Change the state. Only the holder of the lock may."""
         fields = self.state().model_dump() if self.exists() else {}
         state = RunState(**fields | changes | {"updated": datetime.now(UTC)})
-        write_whole(self._state, state.model_dump_json(indent=2))
+        write_whole(self._state, state.dump(indent=2))
         return state
 
     @contextmanager

@@ -2,11 +2,11 @@
 
 import math
 
+from dqn_core.errors import BadInput
+from dqn_core.resources import memory_bytes
 from serving.contract import FRAME_STACK
-from serving.errors import BadInput
-from serving.resources import memory_bytes
-from trainer.dqn.settings import Settings
-from trainer.dqn.states import StateLayout
+from trainer.settings.schema import Settings
+from trainer.states import StateLayout
 
 PROCESS_BYTES = 1_200_000_000  # TensorFlow, the emulators and a checkpoint being written
 BOOKKEEPING_BYTES = 41  # for each slot: two links, action, reward, ending and two sums

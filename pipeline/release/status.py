@@ -6,10 +6,11 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from serving.errors import BadInput, DqnError
+from dqn_core.errors import BadInput, DqnError
+from dqn_core.files import home_dir
 from serving.history import Event, Lineage
 from serving.registry import Registry
-from trainer.runs import Run, home_dir
+from trainer.runs.folder import Run
 
 if TYPE_CHECKING:
     from serving.client import Tls

@@ -10,7 +10,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from serving.contract import Conditions, Count, Real, Record
+from dqn_core.records import Count, Real, Record
+from serving.contract import Conditions
 
 MAX_STEPS = 10**10
 Word = BeforeValidator(lambda text: text.strip().lower() if isinstance(text, str) else text)

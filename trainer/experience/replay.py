@@ -13,11 +13,11 @@ import numpy as np
 from numba import njit
 
 from serving.contract import FRAME_STACK
-from trainer.dqn.capacity import ring_size, slot_bytes
-from trainer.dqn.settings import Settings
-from trainer.dqn.states import StateLayout
-from trainer.dqn.sum_tree import SumTree
-from trainer.envs import Step
+from trainer.envs import Timestep
+from trainer.experience.sum_tree import SumTree
+from trainer.runs.capacity import ring_size, slot_bytes
+from trainer.settings.schema import Settings
+from trainer.states import StateLayout
 
 NONE = -1
 TERMINATED, LIFE_LOST = 1, 2
@@ -60,7 +60,7 @@ class Replay:
         """These emulators start new games, in these states."""
         self._append(emulators, states, previous=NONE, action=0, reward=0, ending=0)
 
-    def add(self, actions: np.ndarray, step: Step) -> None:
+    def add(self, actions: np.ndarray, step: Timestep) -> None:
         """One step of each of the first `len(actions)` emulators. Its observations are states."""
         emulators = np.arange(len(actions))
         before = self._current[emulators]

@@ -10,7 +10,7 @@ from serving.contract import Interface
 SEED_LIMIT = 2**31
 
 
-class Step(NamedTuple):
+class Timestep(NamedTuple):
     """What one action did in each game. A game that ended shows its own last observation."""
 
     observation: np.ndarray
@@ -24,7 +24,7 @@ class Step(NamedTuple):
         return self.terminated | self.truncated
 
 
-class Games(ABC):
+class Environments(ABC):
     """Several games of one kind. Nothing restarts by itself: `reset` a game that has ended."""
 
     def __init__(self, interface: Interface, count: int) -> None:
@@ -51,10 +51,10 @@ class Games(ABC):
     def _send(self, actions: np.ndarray) -> None: ...
 
     @abstractmethod
-    def receive(self) -> Step:
+    def receive(self) -> Timestep:
         """Finish the step that `send` started."""
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: np.ndarray) -> Timestep:
         self.send(actions)
         return self.receive()
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pipeline.verdict import judge, looks
+from pipeline.release.verdict import judge, looks
 
 TRIALS = 1000
 

@@ -6,7 +6,7 @@ import pytest
 from serving import model_config
 from serving.registry import Registry
 from tests.homes import contents, past_run, publish_scored
-from trainer.runs import Run
+from trainer.runs.folder import Run
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from serving.resources import cores
+from dqn_core.resources import cores
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 import pytest
 
-from serving import resources
+from dqn_core import resources
 
 
 @pytest.mark.parametrize(

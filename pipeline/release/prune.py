@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from serving.errors import BadInput, DqnError
-from serving.files import STAGING_PREFIX, remove
+from dqn_core.errors import BadInput, DqnError
+from dqn_core.files import STAGING_PREFIX, home_dir, remove
 from serving.registry import Registry, hide
-from trainer.runs import FINISHED, Run, RunState, heads, home_dir
+from trainer.runs.folder import FINISHED, Run, RunState, heads
 
 KEEP = 3
 DAY = 86_400

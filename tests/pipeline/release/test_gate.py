@@ -7,11 +7,11 @@ import numpy as np
 import psutil
 import pytest
 
-from pipeline import gate
-from pipeline.gate import publish
-from serving.backend import tf
+from dqn_core.backend import tf
+from dqn_core.errors import DqnError
+from pipeline.release import gate
+from pipeline.release.gate import publish
 from serving.contract import WARMUP_FILE
-from serving.errors import DqnError
 from serving.registry import Registry
 from serving.server import Server
 from tests.homes import contents

@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 import numpy as np
 from pydantic import Field
 
-from serving.contract import Record, Stored
-from serving.errors import BadInput, DqnError
-from serving.files import NewerFormat, remove, staged
+from dqn_core.errors import BadInput, DqnError
+from dqn_core.files import remove, staged
+from dqn_core.progress import log
+from dqn_core.records import NewerFormat, Record, Stored
 from trainer.dqn.loop import Counters, Loop
-from trainer.dqn.replay import Replay
-from trainer.progress import log
-from trainer.runs import Run
+from trainer.experience.replay import Replay
+from trainer.runs.folder import Run
 
 KEPT = 2
 CHUNK_BYTES = 64_000_000
@@ -105,7 +105,7 @@ class Checkpoints:
         with staged(self._run.checkpoints / f"{step:012d}") as draft:
             draft.mkdir()
             _save(draft / ARRAYS_FILE, arrays)
-            (draft / STATE_FILE).write_text(saved.model_dump_json())
+            (draft / STATE_FILE).write_text(saved.dump())
         self._chunks = chunks
         self._sweep()
 

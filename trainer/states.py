@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dqn_core.errors import BadInput
 from serving.contract import Interface
-from serving.errors import BadInput
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""The Q-network: preprocessing, a torso and a head."""

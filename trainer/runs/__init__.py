@@ -1,0 +1,1 @@
+"""A run that survives: its folder, plan, checkpoints and metrics. Builds the loop's parts."""
