@@ -5,15 +5,17 @@ import importlib
 import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
 
 from benchmarks.common import Figure
 
-NAMES = (
-    *("training", "learning", "replay", "evaluation", "serving", "serving_onednn"),
-    *("registry", "classic", "interfaces"),
+NAMES = sorted(
+    path.stem
+    for path in Path(__file__).parent.glob("[!_]*.py")
+    if "def measure(" in path.read_text()
 )
 
 

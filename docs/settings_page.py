@@ -42,7 +42,7 @@ def render() -> str:
     presets = [_values(preset) for preset in config.PRESETS]
     elsewhere, rows = _values("fast", "catch"), []
     for key, field in config.keys().items():
-        cells = [f"`{json.dumps(values[key])}`" for values in presets]
+        cells = [f"`{json.dumps(values.get(key, {}))}`" for values in presets]
         if elsewhere[key] != presets[0][key] and key not in ("env", *config.ATARI_ONLY):
             cells[0] += f" (`{json.dumps(elsewhere[key])}`)"
         bounds = [

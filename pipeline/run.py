@@ -17,6 +17,9 @@ from trainer.runs.folder import Run
 from trainer.runs.plan import plan
 from trainer.runs.training import Trained, opened, train_and_export
 
+# In a run's folder.
+EVALUATION, REPORT = "evaluation", "report.html"
+
 # Given a stage's title and its unit of work, shows that stage's progress while it is entered.
 Display = Callable[[str, str], AbstractContextManager[Progress]]
 
@@ -57,7 +60,11 @@ def run(
             trained = train_and_export(planned, progress)
         with display("Evaluating", "games") as progress:
             [evaluation] = evaluate(
-                folder.model, out=folder.evaluation, progress=progress, **games.model_dump(), **job
+                folder.model,
+                out=folder.dir / EVALUATION,
+                progress=progress,
+                **games.model_dump(),
+                **job,
             )
         _report(folder, evaluation)
         publication = None
@@ -76,14 +83,21 @@ def run(
             detail=publication.reason if publication else "",
         )
     return Finished(
-        **vars(trained), evaluation=evaluation, report=folder.report, publication=publication
+        **vars(trained),
+        evaluation=evaluation,
+        report=(folder.dir / REPORT),
+        publication=publication,
     )
 
 
 def _report(folder: Run, evaluation: Evaluation) -> None:
     subject = f"{evaluation.manifest.id}/{evaluation.summary.seed}/{evaluation.episodes}"
-    page = folder.evaluation / folder.report.name
-    if not (folder.state().reported == subject and page.exists() and folder.report.exists()):
+    page = folder.dir / EVALUATION / REPORT
+    if not (
+        getattr(folder.state(), "reported", "") == subject
+        and page.exists()
+        and (folder.dir / REPORT).exists()
+    ):
         write_report(evaluation, page)
-        write_whole(folder.report, page.read_bytes())
+        write_whole((folder.dir / REPORT), page.read_bytes())
         folder.record(reported=subject)

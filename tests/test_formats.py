@@ -46,9 +46,9 @@ def test_the_run_exports_the_same_model_and_goes_on(home):
 
 def test_the_evaluation_is_reported_and_not_played_again(home):
     run = Run(home, "sample")
-    page = api.report(run.evaluation, home / "report.html", videos=False)
+    page = api.report(run.dir / "evaluation", home / "report.html", videos=False)
     assert page.summary.models[0]["id"] == MODEL_ID
-    [evaluation] = api.evaluate(run.model, out=run.evaluation, episodes=20)
+    [evaluation] = api.evaluate(run.model, out=run.dir / "evaluation", episodes=20)
     assert (evaluation.mean, evaluation.steps, evaluation.summary.new_episodes) == (1, 180, 0)
 
 

@@ -20,9 +20,9 @@ from pipeline.cli import output
 
 # Each is a module here, with a function `command`.
 COMMANDS = (
-    *("run", "train", "export", "evaluate", "report"),
-    *("publish", "rollback", "release", "status", "prune", "init"),
-    *("serve", "query", "play", "study", "doctor"),
+    *("run", "train", "sweep", "export", "evaluate", "report"),
+    *("publish", "rollback", "release", "status", "repair", "prune", "init"),
+    *("serve", "query", "play", "convert", "study", "doctor"),
 )
 TAKE_BEAM_FLAGS = ("run", "evaluate", "report")
 

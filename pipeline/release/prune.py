@@ -10,7 +10,7 @@ from pathlib import Path
 from dqn_core.errors import BadInput, DqnError
 from dqn_core.files import STAGING_PREFIX, home_dir, remove
 from serving.registry import Registry, hide
-from trainer.runs.folder import FINISHED, Run, RunState, heads
+from trainer.runs.folder import Run, RunState, heads
 
 KEEP = 3
 DAY = 86_400
@@ -77,7 +77,7 @@ def _prune_runs(
     for run, state in _superseded(home, keep):
         idle_days = (time.time() - state.updated.timestamp()) / DAY
         whole = older_than_days is not None and idle_days > older_than_days
-        if whole or (state.outcome in FINISHED and run.checkpoints.exists()):
+        if whole or (state.finished and run.checkpoints.exists()):
             # A run that has been taken up again meanwhile is locked, or has a new state.
             with suppress(DqnError), run.locked():
                 if run.exists() and run.state() == state:
@@ -87,12 +87,12 @@ def _prune_runs(
 def _superseded(home: Path, keep: int) -> Iterator[tuple[Run, RunState]]:
     """The runs after which `keep` others of their recipe finished, and that none would continue."""
     states = {run: run.state() for run in Run.all(home)}
-    needed = {state.continued_from for state in states.values() if state.outcome not in FINISHED}
+    needed = {state.continued_from for state in states.values() if not state.finished}
     needed |= {run.id for run in heads(home)}
     later: dict[str, int] = {}
     for run, state in sorted(states.items(), key=lambda item: item[1].updated, reverse=True):
         if later.setdefault(state.recipe, 0) < keep:
-            later[state.recipe] += state.outcome in FINISHED and run.checkpoints.exists()
+            later[state.recipe] += state.finished and run.checkpoints.exists()
         elif run.id not in needed:
             yield run, state
 

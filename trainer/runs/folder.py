@@ -4,21 +4,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from filelock import FileLock, Timeout
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, ConfigDict
 
 from dqn_core.errors import DqnError, unknown
 from dqn_core.files import check_name, write_whole
 from dqn_core.records import Stored
 
-# A run that is "running" and not locked was killed.
-Outcome = Literal["running", "stopped", "failed", "trained", "succeeded", "refused"]
-FINISHED: tuple[Outcome, ...] = ("trained", "succeeded", "refused")
+UNFINISHED = ("running", "stopped", "failed")
 
 
 class RunState(Stored):
+    """run.json. Whoever drives the run may `record` keys of its own, which are kept."""
+
+    model_config = ConfigDict(extra="allow")
+
     env: str
     recipe: str
     """A hash of the settings that decide what is learnt. Runs that share it can add up."""
@@ -28,12 +30,19 @@ class RunState(Stored):
     steps: int = 0
     """The steps in the newest checkpoint, inherited ones included."""
     target_steps: int
-    outcome: Outcome = "running"
-    """`trained` ends `dqn train`. `succeeded`, or `refused` by the gate, ends `dqn run`."""
+    score: float | None = None
+    """The exported network's score in training, which is no fresh evaluation."""
+    outcome: str = "running"
+    """One of `UNFINISHED`, `trained`, or the driver's word for its last stage.
+
+    A run that is `running` and not locked was killed.
+    """
     detail: str = ""
-    reported: str = ""
-    """The model and the games that `report.html` describes."""
     updated: AwareDatetime
+
+    @property
+    def finished(self) -> bool:
+        return self.outcome not in UNFINISHED
 
 
 class Run:
@@ -48,8 +57,6 @@ class Run:
         self.checkpoints = self.dir / "checkpoints"
         self.replay = self.checkpoints / "replay"
         self.model = self.dir / "model"
-        self.evaluation = self.dir / "evaluation"
-        self.report = self.dir / "report.html"
         self._state = self.dir / "run.json"
         self._lock = FileLock(self.dir / ".lock", blocking=False)
 

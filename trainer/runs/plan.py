@@ -11,7 +11,7 @@ from dqn_core.progress import log
 from serving.contract import Interface, env_slug
 from trainer import envs
 from trainer.runs.capacity import check_memory
-from trainer.runs.folder import FINISHED, Run, heads
+from trainer.runs.folder import Run, heads
 from trainer.settings import config
 from trainer.settings.schema import Settings, digest
 from trainer.states import StateLayout
@@ -124,7 +124,7 @@ def _latest(home: Path, settings: Settings) -> Run | None:
 
 def _is_retry(latest: Run, settings: Settings) -> bool:
     state = latest.state()
-    return state.outcome not in FINISHED and state.recipe == settings.recipe_hash()
+    return not state.finished and state.recipe == settings.recipe_hash()
 
 
 def _default_id(settings: Settings, parent: Run | None) -> str:
