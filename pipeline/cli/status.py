@@ -17,7 +17,7 @@ from pipeline.release.status import (
     Status,
     status,
 )
-from trainer.runs.folder import FINISHED
+from trainer.runs.folder import UNFINISHED
 
 
 def command(
@@ -85,7 +85,7 @@ def _headline(model: ModelStatus) -> str:
 
 def _outcome(run: RunStatus) -> str:
     """The gate's reasons are in the history already."""
-    said = run.detail and run.outcome not in FINISHED
+    said = run.detail and run.outcome in UNFINISHED
     return f"{run.outcome}: {run.detail}" if said else run.outcome
 
 
