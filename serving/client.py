@@ -83,9 +83,9 @@ class Client:
         """The manifest of the version that answers now."""
         return self._describe()[0]
 
-    def predict(self, observations: ArrayLike) -> Prediction:
+    def predict(self, observations: Any, action_mask: ArrayLike | None = None) -> Prediction:
         """Answers for one observation (N = 1) or a batch of any size, all from one version."""
-        batch = as_batch(observations, self.interface)
+        batch = as_batch(observations, self.interface, action_mask)
         if len(batch) == 0:
             q_values = np.zeros((0, len(self.interface.actions)), np.float32)
             return Prediction(np.zeros(0, np.int64), q_values, self._describe()[1])
@@ -104,9 +104,9 @@ class Client:
             grpc.StatusCode.ABORTED,
         )
 
-    def act(self, observation: ArrayLike) -> int:
+    def act(self, observation: Any, action_mask: ArrayLike | None = None) -> int:
         """The greedy action for one observation."""
-        actions = self.predict(observation).actions
+        actions = self.predict(observation, action_mask).actions
         if len(actions) != 1:
             raise BadInput(f"act takes one observation, and got {len(actions)}. Use predict.")
         return int(actions[0])
@@ -157,7 +157,8 @@ class Client:
 
     def _predict(self, batch: np.ndarray) -> Prediction:
         request = self._request(contract.SIGNATURE)
-        protos.fill(request.inputs[contract.OBSERVATION], batch)
+        for name, array in self.interface.split(batch).items():
+            protos.fill(request.inputs[name], array)
         response = self._call(self._predictions.Predict, request)
         return Prediction(
             protos.to_array(response.outputs[contract.ACTION]),
