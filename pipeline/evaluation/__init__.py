@@ -4,9 +4,18 @@
 Beam `job`. A worker `play`s its share and keeps the `games`, which are gathered into `results`.
 """
 
+from pipeline.evaluation.baselines import RandomPolicy, RulePolicy, is_rule
 from pipeline.evaluation.flags import check_beam_args
-from pipeline.evaluation.plan import MAX_EPISODES, RandomPolicy
+from pipeline.evaluation.plan import MAX_EPISODES
 from pipeline.evaluation.results import Evaluation
 from pipeline.evaluation.stage import evaluate
 
-__all__ = ["MAX_EPISODES", "Evaluation", "RandomPolicy", "check_beam_args", "evaluate"]
+__all__ = [
+    "MAX_EPISODES",
+    "Evaluation",
+    "RandomPolicy",
+    "RulePolicy",
+    "check_beam_args",
+    "evaluate",
+    "is_rule",
+]

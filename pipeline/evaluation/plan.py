@@ -4,7 +4,6 @@ import hashlib
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,14 +12,12 @@ from pydantic import ValidationError
 
 from dqn_core.errors import BadInput, explain, unknown
 from dqn_core.records import Record
+from pipeline.evaluation.baselines import RandomPolicy, RulePolicy
 from pipeline.evaluation.storage import Location
 from serving.contract import (
     MANIFEST_FILE,
-    TODAY,
     Conditions,
-    Interface,
     Manifest,
-    Training,
     named_conditions,
 )
 
@@ -29,32 +26,15 @@ BATCH = 16  # emulators in a worker; more no longer make the network cheaper
 _SEED_STRIDE, _SEED_MODULUS = 1_000_003, 2**31 - 1
 
 
-@dataclass(frozen=True)
-class RandomPolicy:
-    """The baseline that picks each action with equal chance."""
-
-    interface: Interface
-
-    @property
-    def manifest(self) -> Manifest:
-        return Manifest(
-            id=fingerprint("random", self.interface.model_dump()),
-            interface=self.interface,
-            conditions=TODAY.on(self.interface),
-            training=Training(steps=0, discount=1),
-            settings={},
-            libraries={},
-        )
-
-
-Model = Path | str | RandomPolicy
+Model = Path | str | RandomPolicy | RulePolicy
 
 
 class Series(Record):
     """One player's endless row of games. A game depends only on this and its own number."""
 
     model: str | None
-    """Where the model is, or None for random play."""
+    """Where the model is, or None for a baseline."""
+    rule: str | None = None
     manifest: Manifest
     conditions: Conditions
     seed: int
@@ -68,7 +48,7 @@ class Series(Record):
         overrides: Mapping[str, Any],
         beam_args: Sequence[str],
     ) -> Self:
-        if isinstance(model, RandomPolicy):
+        if isinstance(model, RandomPolicy | RulePolicy):
             address, manifest = None, model.manifest
         else:
             location = Location.of(model, beam_args)
@@ -76,7 +56,8 @@ class Series(Record):
         if isinstance(conditions, str):
             conditions = named_conditions(conditions)
         conditions = _override(conditions or manifest.conditions, overrides).on(manifest.interface)
-        return cls(model=address, manifest=manifest, conditions=conditions, seed=seed)
+        rule = model.rule if isinstance(model, RulePolicy) else None
+        return cls(model=address, rule=rule, manifest=manifest, conditions=conditions, seed=seed)
 
     @property
     def key(self) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from dqn_core.errors import BadInput, DqnError
+from pipeline.evaluation.baselines import Rule
 from pipeline.evaluation.games import Clip, Game, Ledger, store
 from pipeline.evaluation.plan import BATCH, MAX_EPISODES, Series, Unit
 from pipeline.evaluation.storage import Location
@@ -60,7 +61,8 @@ def play(
     with ExitStack() as emulators:
         # An emulator to each seat, so that a seat with no game left costs nothing.
         seats = []
-        for episode in islice(episodes, BATCH):
+        rule = Rule(series.rule, series.manifest.interface) if series.rule else None
+        for episode in islice(episodes, 1 if rule else BATCH):
             games = one_environment(series.manifest.interface, series.conditions)
             seats.append(_Seat(series, emulators.enter_context(games), episode))
         while seats:
@@ -70,6 +72,8 @@ def play(
                     raise DqnError(f"The model {series.model} gives Q-values that are not finite.")
                 choices = zip(seats, actions.tolist(), q_values.tolist(), strict=True)
                 ended = [seat for seat, action, values in choices if seat.step(action, values)]
+            elif rule:
+                ended = [seat for seat in seats if seat.step(rule(seat.observation))]
             else:
                 ended = [seat for seat in seats if seat.step()]
             yield [seat.result() for seat in ended]
@@ -104,7 +108,9 @@ class _Seat:
         """Take the greedy action or a random one, and say whether it ended the game."""
         epsilon = self._series.conditions.epsilon
         if greedy is None or (epsilon and self._chance.random() < epsilon):
-            action = int(self._chance.integers(self._action_count))
+            legal = self._series.manifest.interface.legal(self.observation)
+            choices = range(self._action_count) if legal is None else np.flatnonzero(legal[0])
+            action = int(choices[self._chance.integers(len(choices))])
         else:
             action = greedy
         self._actions.append(action)

@@ -44,6 +44,8 @@ class Summary(Stored):
     seed: int
     conditions: Conditions
     model: str | None
+    rule: str | None = None
+    """A rule's `module:function`. With neither a model nor a rule, it is random play."""
     manifest: Manifest
 
 
@@ -169,6 +171,7 @@ def gather(
         seed=series.seed,
         conditions=series.conditions,
         model=series.model,
+        rule=series.rule,
         manifest=series.manifest,
     )
     details = Details(
@@ -200,7 +203,7 @@ def _why_no_interval(series: Series, games: Sequence[Game]) -> str | None:
     conditions = series.conditions
     if len(games) == 1:
         return "One game says nothing about the spread."
-    if series.model is None or conditions.epsilon or conditions.sticky_actions:
+    if not (series.model or series.rule) or conditions.epsilon or conditions.sticky_actions:
         return None
     if series.manifest.interface.atari:
         starts = max(conditions.noop_max, 1)

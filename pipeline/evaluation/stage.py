@@ -17,7 +17,7 @@ from dqn_core.resources import cores, memory_bytes
 from pipeline.evaluation.flags import Runner, check_beam_args
 from pipeline.evaluation.games import Ledger
 from pipeline.evaluation.launcher import launch
-from pipeline.evaluation.plan import BATCH, MAX_EPISODES, Model, RandomPolicy, Series, share_out
+from pipeline.evaluation.plan import BATCH, MAX_EPISODES, Model, Series, share_out
 from pipeline.evaluation.results import SUMMARY, Evaluation, gather, read_curve
 from pipeline.evaluation.storage import Location
 from serving.contract import Conditions
@@ -47,7 +47,7 @@ def evaluate(
     change single ones.
     """
     started = time.monotonic()
-    models = [models] if isinstance(models, Path | str | RandomPolicy) else models
+    models = [models] if isinstance(models, Model) else models
     if not models:
         raise BadInput("Name at least one model to evaluate.")
     episodes, seed, workers, runner = check_job(episodes, seed, workers, beam_args, len(models))

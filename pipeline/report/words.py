@@ -18,7 +18,7 @@ def game_name(interface: Interface) -> str:
 def model_name(evaluation: Evaluation) -> str:
     """Its folder's name; a run's `model` and a registry's `3` are named by the folder above."""
     if evaluation.summary.model is None:
-        return "random play"
+        return evaluation.summary.rule or "random play"
     path = PurePosixPath(evaluation.summary.model)
     if path.name == "model":
         return path.parent.name or path.name
@@ -43,7 +43,7 @@ def conditions_text(evaluation: Evaluation) -> str:
     values = evaluation.conditions.model_dump()
     if not evaluation.manifest.interface.atari:
         del values["sticky_actions"], values["noop_max"]
-    if evaluation.summary.model is None:
+    if not (evaluation.summary.model or evaluation.summary.rule):
         del values["epsilon"]
     name = _name_of(evaluation.conditions, evaluation.manifest.interface)
     return ", ".join(condition_phrases(values)) + (f" (\u201c{name}\u201d)" if name else "")
