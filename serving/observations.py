@@ -22,12 +22,17 @@ def as_batch(
     if action_mask is not None and not interface.masked:
         raise BadInput("The model was trained without action masks, so it cannot keep to one.")
     arrays = {
-        one.name: _conformed(_find(observations, one, interface), one, interface)
+        one.name: conformed(_find(observations, one, interface), one, interface)
         for one in interface.observed
     }
     if interface.masked:
         arrays[ACTION_MASK] = _mask(observations, action_mask, interface)
-    if len({len(array) for array in arrays.values()}) > 1:
+    return joined(arrays, interface)
+
+
+def joined(arrays: Mapping[str, np.ndarray], interface: Interface) -> np.ndarray:
+    """The batch of each input's array."""
+    if len(arrays) > 1 and len({len(array) for array in arrays.values()}) > 1:
         rows = ", ".join(f"{name} has {len(array)}" for name, array in arrays.items())
         raise BadInput(f"The inputs must have equally many rows, and {rows}.")
     return interface.join(arrays)
@@ -46,6 +51,10 @@ def noise(interface: Interface, rows: int, high: float = 256) -> np.ndarray:
             values = rng.uniform(0, top, (rows, *one.shape))
         arrays[one.name] = values.reshape(rows, *one.shape).astype(one.dtype)
     return interface.join(arrays | {ACTION_MASK: np.ones((rows, len(interface.actions)), np.uint8)})
+
+
+def is_image(wanted: Input) -> bool:
+    return wanted.dtype == "uint8" and len(wanted.shape) == 3
 
 
 def mismatch(interface: Interface, got: str, wanted: Input | None = None) -> BadInput:
@@ -89,7 +98,7 @@ def _mask(observations: Any, given: ArrayLike | None, interface: Interface) -> n
     mask = _array(given, wanted, interface)
     if mask.dtype.kind not in "biuf" or not np.isin(mask, (0, 1)).all():
         raise mismatch(interface, "values other than 0 and 1", wanted)
-    mask = _conformed(mask.astype(np.uint8), wanted, interface)
+    mask = conformed(mask.astype(np.uint8), wanted, interface)
     if not mask.any(axis=1).all():
         raise BadInput("An action mask allows no action.")
     return mask
@@ -102,7 +111,7 @@ def _array(values: Any, wanted: Input, interface: Interface) -> np.ndarray:
         raise mismatch(interface, "arrays of different shapes", wanted) from None
 
 
-def _conformed(values: Any, wanted: Input, interface: Interface) -> np.ndarray:
+def conformed(values: Any, wanted: Input, interface: Interface) -> np.ndarray:
     """`[N, *shape]` in the input's dtype, from one array or a batch, in either axis order."""
     given = _array(values, wanted, interface)
     shape, dtype = wanted.shape, np.dtype(wanted.dtype)
@@ -110,7 +119,7 @@ def _conformed(values: Any, wanted: Input, interface: Interface) -> np.ndarray:
     if len(shape) == 3 and shape != batch.shape[1:] == (shape[2], *shape[:2]):
         batch = np.moveaxis(batch, 1, -1)
     # Floats are never rounded to pixels: frames scaled to 0..1 would turn black in silence.
-    kinds = {"float32": "biuf", "int64": "biu", "uint8": "iu"}[wanted.dtype]
+    kinds = "biuf" if dtype.kind == "f" else "iu" if is_image(wanted) else "biu"
     if batch.ndim == 0 or batch.shape[1:] != shape or batch.dtype.kind not in kinds:
         raise mismatch(interface, f"{given.dtype} {list(given.shape)}", wanted)
     if dtype.kind == "f":

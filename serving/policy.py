@@ -1,5 +1,6 @@
 """Load an export and act."""
 
+import re
 import weakref
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dqn_core.backend import tf
-from dqn_core.errors import BadInput
+from dqn_core.errors import BadInput, Damaged
 from dqn_core.resources import cores
 from serving import contract, protos
+from serving.aliases import plain_alias
 from serving.contract import ACTION, Q_VALUES, SIGNATURE, Manifest
 from serving.observations import as_batch, noise
 from serving.repeatable import Inference, Repeatable, paired
@@ -19,6 +21,7 @@ from serving.repeatable import Inference, Repeatable, paired
 # TensorFlow's own modules come after `backend` has set it up.
 from tensorflow.core.protobuf import config_pb2
 from tensorflow.python.util import _pywrap_util_port
+from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 
 class Policy:
@@ -61,20 +64,28 @@ class Policy:
         return self.run(as_batch(observations, self.manifest.interface, action_mask))
 
     def run(self, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The same, for a batch that is known to have the model's shape and dtype."""
+        """The same, for a batch that is known to have the model's shape and dtype.
+
+        A row that the model cannot answer with finite Q-values raises `BadInput`.
+        """
         if len(batch) == 0:
             width = len(self.manifest.interface.actions)
             return np.zeros(0, np.int64), np.zeros((0, width), np.float32)
-        actions, q_values = self._run(batch)
+        try:
+            actions, q_values = self._run(batch)
+        except tf.errors.InvalidArgumentError as error:
+            raise BadInput(f"The model cannot answer this observation: {_cause(error)}.") from None
         return actions, q_values
 
     def warm_up(self) -> None:
         """Replay the warm-up requests. As in TF Serving, damaged ones condemn the model."""
-        path = self.dir / contract.WARMUP_FILE
+        if not (self.dir / contract.WARMUP_FILE).exists():
+            return
         try:
-            for record in tf.compat.v1.io.tf_record_iterator(str(path)) if path.exists() else ():
-                log = protos.prediction_log_pb2.PredictionLog.FromString(record)
-                request = log.predict_log.request
+            with plain_alias(self.dir) as alias:
+                records = [*tf.compat.v1.io.tf_record_iterator(str(alias / contract.WARMUP_FILE))]
+            for record in records:
+                request = PredictionLog.FromString(record).predict_log.request
                 arrays = {name: protos.to_array(one) for name, one in request.inputs.items()}
                 if arrays.keys() == {one.name for one in self.manifest.interface.inputs}:
                     self(self.manifest.interface.join(arrays))
@@ -85,7 +96,8 @@ class Policy:
         self._session.close()
 
     def _load(self) -> None:
-        graph = tf.compat.v1.saved_model.loader.load(self._session, ["serve"], str(self.dir))
+        with plain_alias(self.dir) as alias:
+            graph = tf.compat.v1.saved_model.loader.load(self._session, ["serve"], str(alias))
         self.signatures = dict(graph.signature_def)
         if missing := {SIGNATURE, contract.MANIFEST_SIGNATURE} - self.signatures.keys():
             raise ValueError(f"it has no signature {min(missing)!r}")
@@ -107,20 +119,40 @@ class Policy:
         )
         call = self._session._make_callable_from_options(options)
         self._run = lambda batch: call(*interface.split(batch).values())
+        if self.manifest.format_version == 1:
+            self._run = _kept_finite(self._run)
 
-        _, q_values = self.run(noise(interface, 2, high=1))
+        _, q_values = self._run(noise(interface, 2, high=1))
         if q_values.shape != (2, len(interface.actions)):
             raise ValueError(f"it gives {q_values.shape[1:]} Q-values for {interface.actions}")
-        if not np.isfinite(q_values).all():
-            raise ValueError("its Q-values are not finite")
 
-    def _damaged(self, error: Exception, context: str = "") -> BadInput:
-        # The session buries an operation's own message under a heading and a stack trace.
-        while isinstance(error.__context__, tf.errors.OpError):
-            error = error.__context__
-        cause = getattr(error, "message", None) or str(error) or type(error).__name__
-        line = cause.strip().partition("\n")[0][:300].rstrip(".")
-        return BadInput(f"The model in {self.dir} is damaged: {context}{line}.")
+    def _damaged(self, error: Exception, context: str = "") -> Damaged:
+        return Damaged(f"The model in {self.dir} is damaged: {context}{_cause(error)}.")
+
+
+def _cause(error: Exception) -> str:
+    """The one line of an error that says what went wrong."""
+    # The session buries an operation's own message under a heading and a stack trace.
+    while isinstance(error.__context__, tf.errors.OpError):
+        error = error.__context__
+    message = getattr(error, "message", None) or str(error) or type(error).__name__
+    if assertion := re.search(r"assertion failed: \[(.*)\]", message):
+        message = assertion[1]
+    return message.strip().partition("\n")[0][:300].rstrip(".")
+
+
+def _kept_finite(run: Inference) -> Inference:
+    """The checks that a graph of format 1 lacks."""
+
+    def checked(batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if batch.dtype.kind == "f" and not np.isfinite(batch).all():
+            raise BadInput("The observation is not finite.")
+        actions, q_values = run(batch)
+        if not np.isfinite(q_values).all():
+            raise BadInput("A Q-value is not finite.")
+        return actions, q_values
+
+    return checked
 
 
 def _never_alone(run: Inference) -> Inference:

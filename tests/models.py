@@ -3,13 +3,13 @@
 import numpy as np
 
 from dqn_core.backend import tf
-from serving.contract import TODAY, Training
+from serving.contract import TODAY, Input, Interface, Training
 from trainer import envs
 from trainer.export import export
 
 
 def _export(model_dir, env, q_function, weights, architecture, settings):
-    interface = envs.describe(env)
+    interface = env if isinstance(env, Interface) else envs.describe(env)
     export(
         model_dir,
         q_function,
@@ -65,6 +65,36 @@ def catch_model(model_dir, blind_columns=0, salt=0, settings=None):
         return tf.stack([-towards, tf.fill(tf.shape(gap), 0.5), towards], axis=1) + offset
 
     return _export(model_dir, "catch", q_function, [sight, offset], {"catch": 1}, settings)
+
+
+SHOP = Interface(
+    env="Shop-v0",
+    atari=False,
+    frame_skip=1,
+    full_action_space=False,
+    actions=("0", "1", "2"),
+    observation_shape=(),
+    observation_dtype="float32",
+    parts=(
+        Input(name="day", path=("day",), shape=(), dtype="int64"),
+        Input(name="stock", path=("stock",), shape=(2,), dtype="float32"),
+    ),
+    masked=True,
+    categories={"day": ((0, 7),)},
+)
+
+
+def masked_model(model_dir, scale=2.0):
+    """Takes `{"day": 0..6, "stock": [a, b]}` and a mask. Its Q-values are `scale * [a, b, day]`.
+
+    No such environment is registered, so it can be served and not played.
+    """
+    weight = tf.Variable(float(scale))
+
+    def q_function(parts):
+        return weight * tf.concat([parts["stock"], tf.cast(parts["day"], tf.float32)[:, None]], 1)
+
+    return _export(model_dir, SHOP, q_function, [weight], {"shop": 1}, None)
 
 
 def nature_model(model_dir, env="pong", seed=0):

@@ -26,6 +26,11 @@ def model(env="pong", seed=0):
     return models.linear_model(Path(_folder.name, f"{env}-{seed}"), env, seed)
 
 
+@cache
+def masked_model():
+    return models.masked_model(Path(_folder.name, "shop"))
+
+
 def copy_of(model_dir, folder):
     return shutil.copytree(model_dir, folder / "copy")
 
@@ -45,8 +50,12 @@ def stacks(count, seed=0):
 
 
 def request(batch, name="pong", key="observation", **spec):
-    tensor = batch if hasattr(batch, "tensor_shape") else tf.make_tensor_proto(batch)
-    return predict_pb2.PredictRequest(model_spec={"name": name, **spec}, inputs={key: tensor})
+    """`batch` is an array or a tensor, or a dict of them by input."""
+    inputs = {
+        key: one if hasattr(one, "tensor_shape") else tf.make_tensor_proto(one)
+        for key, one in (batch if isinstance(batch, dict) else {key: batch}).items()
+    }
+    return predict_pb2.PredictRequest(model_spec={"name": name, **spec}, inputs=inputs)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from dqn_core.backend import tf
 from dqn_core.errors import DqnError
 from dqn_core.files import staged
 from serving import contract
+from serving.aliases import plain_alias
 from serving.contract import Conditions, Input, Interface, Manifest, Training
 
 LIBRARIES = ("dqn", "tensorflow", "tf-keras", "tf-agents", "gymnasium", "ale-py", "numpy")
@@ -53,14 +54,15 @@ def export(
     # Only the variables are tracked, so nothing of Keras or of this package is saved.
     root = tf.Module()
     root.weights = list(weights)
-    with staged(model_dir) as draft:
+    with staged(model_dir) as draft, plain_alias(draft.parent) as parent:
+        alias = parent / draft.name
         try:
-            tf.saved_model.save(root, str(draft), _signatures(q_function, manifest))
+            tf.saved_model.save(root, str(alias), _signatures(q_function, manifest))
+            (draft / contract.WARMUP_FILE).parent.mkdir()
+            _write_warmup(alias / contract.WARMUP_FILE, interface)
         except tf.errors.OpError as error:
             raise DqnError(f"Could not write {model_dir}: {error.message}") from error
-        (draft / contract.MANIFEST_FILE).parent.mkdir()
         (draft / contract.MANIFEST_FILE).write_text(manifest.dump(indent=2), "utf-8")
-        _write_warmup(draft / contract.WARMUP_FILE, interface)
         if curve:
             (draft / contract.CURVE_FILE).write_text("".join(json.dumps(r) + "\n" for r in curve))
         (draft / contract.CHECKSUMS_FILE).write_text(contract.Checksums.of(draft).dump(indent=2))

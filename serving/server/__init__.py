@@ -17,8 +17,7 @@ from serving.address import HOST, PORT, join
 from serving.contract import Manifest
 from serving.server.batcher import MAX_QUEUED_REQUESTS, Batcher
 from serving.server.catalog import Catalog
-from serving.server.services import MAX_REQUEST_BYTES, Services
-from serving.server.transport import Transport
+from serving.server.transport import MAX_REQUEST_BYTES, Transport
 
 log = logging.getLogger("dqn")
 
@@ -77,6 +76,9 @@ class Server:
             transport = Transport(self._host, self._port, MAX_REQUEST_BYTES, self._tls)
             running.callback(transport.stop, self._grace_seconds)
             self.address = join(transport.host, transport.port)
+            # It loads TensorFlow, which is slow, so it waits until the port is ours.
+            from serving.server.services import Services
+
             if self._name:
                 self._catalog.load(self._name, _version_of(self._source), self._source)
             else:
@@ -104,9 +106,6 @@ class Server:
         self.stop()
 
     def _load_config(self) -> None:
-        # A server that starts empty would otherwise load it later, while callers wait.
-        import serving.policy  # noqa: F401
-
         if self._source.exists():
             self._catalog.follow(self._source)
         if self._catalog.statuses and not self._catalog.loaded:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import grpc
 import numpy as np
 
+from dqn_core.errors import BadInput
 from serving.server.transport import Call, Refusal
 
 if TYPE_CHECKING:
@@ -149,8 +150,13 @@ def _compute(policy: "Policy", parts: list[Part]) -> None:
         batch = np.concatenate([job.rows[start:end] for job, start, end in parts])
         actions, q_values = policy.run(batch)
     except Exception as error:
-        for job, _, _ in parts:
-            job.failure = error
+        if isinstance(error, BadInput) and len(parts) > 1:
+            # Some row is at fault. Halving finds its request, and the others get their answers.
+            _compute(policy, parts[: len(parts) // 2])
+            _compute(policy, parts[len(parts) // 2 :])
+        else:
+            for job, _, _ in parts:
+                job.failure = error
         return
     first = 0
     for job, start, end in parts:

@@ -1,6 +1,5 @@
 """TF Serving's methods with its status codes, and gRPC's health service."""
 
-import math
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
@@ -10,16 +9,25 @@ from google.protobuf.message import DecodeError
 from grpc import StatusCode
 from grpc_health.v1 import health_pb2
 
+from dqn_core.backend import tf
 from dqn_core.errors import BadInput
 from serving import contract, protos
-from serving.contract import ACTION, OBSERVATION, Q_VALUES, Interface
-from serving.observations import as_batch, mismatch
-from serving.protos import get_model_metadata_pb2, get_model_status_pb2, predict_pb2, types_pb2
+from serving.contract import ACTION, Q_VALUES, Input, Interface
+from serving.observations import conformed, is_image, joined, mismatch
 from serving.server.batcher import Batcher, Job
 from serving.server.catalog import Catalog, Loaded
-from serving.server.transport import Call, Handler, Refusal
+from serving.server.transport import MAX_REQUEST_BYTES, Call, Handler, Refusal
 
-MAX_ROWS, MAX_REQUEST_BYTES = 4096, 128 * 2**20
+# isort: split
+# TensorFlow's own modules come after `backend` has set it up.
+from tensorflow.core.framework import types_pb2
+from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2, predict_pb2
+
+MAX_ROWS = 4096
+INTEGERS = {
+    tf.as_dtype(name).as_datatype_enum
+    for name in ("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+}
 
 PREDICTION = "tensorflow.serving.PredictionService"
 MODELS = "tensorflow.serving.ModelService"
@@ -49,7 +57,7 @@ class Services:
         signature = spec.signature_name or contract.SIGNATURE
         if signature == contract.SIGNATURE:
             outputs = _wanted_outputs(request, ACTION, Q_VALUES)
-            rows = _observations(_only_input(request, OBSERVATION), policy.manifest.interface)
+            rows = _batch(request, policy.manifest.interface)
             encode = partial(_encode, spec.name, version, outputs)
             self._batcher.submit(policy, Job(rows, call, encode))
         elif signature == contract.MANIFEST_SIGNATURE:
@@ -157,7 +165,8 @@ def _blank_answer(name: str, version: int, outputs: tuple[str, ...], shape: tupl
 def _describe(request: Any, version: int, manifest_json: bytes) -> bytes:
     """What the graph's manifest signature answers."""
     _wanted_outputs(request, contract.MANIFEST_OUTPUT)
-    asked = _only_input(request, contract.MANIFEST_INPUT)
+    _check_inputs(request, [contract.MANIFEST_INPUT])
+    asked = request.inputs[contract.MANIFEST_INPUT]
     shape = protos.shape_of(asked)
     if asked.dtype != types_pb2.DT_STRING or len(shape) != 1:
         raise BadInput(f"The signature {contract.MANIFEST_SIGNATURE!r} takes strings [N].")
@@ -175,11 +184,10 @@ def _response(name: str, version: int, signature: str) -> Any:
     )
 
 
-def _only_input(request: Any, name: str) -> protos.TensorProto:
+def _check_inputs(request: Any, names: list[str]) -> None:
     inputs = request.inputs
-    if len(inputs) != 1 or name not in inputs:
-        raise BadInput(f"The signature takes the one input {name!r}, and got {sorted(inputs)}.")
-    return inputs[name]
+    if len(inputs) != len(names) or not all(name in inputs for name in names):
+        raise BadInput(f"The signature takes the inputs {names}, and got {sorted(inputs)}.")
 
 
 def _wanted_outputs(request: Any, *offered: str) -> tuple[str, ...]:
@@ -189,21 +197,27 @@ def _wanted_outputs(request: Any, *offered: str) -> tuple[str, ...]:
     return wanted or offered
 
 
-def _observations(tensor: protos.TensorProto, interface: Interface) -> np.ndarray:
-    """As strict as TF Serving with our graph: it converts no dtype and moves no axis."""
+def _batch(request: Any, interface: Interface) -> np.ndarray:
+    _check_inputs(request, [one.name for one in interface.inputs])
+    arrays = {
+        one.name: _array(request.inputs[one.name], one, interface) for one in interface.inputs
+    }
+    return joined(arrays, interface)
+
+
+def _array(tensor: Any, wanted: Input, interface: Interface) -> np.ndarray:
+    """Like TF Serving it moves no axis, and leaves the values for the graph to check."""
     shape = protos.shape_of(tensor)
-    if (
-        tensor.dtype != protos.dtype_number(interface.observation_dtype)
-        or not shape
-        or shape[1:] != interface.observation_shape
-    ):
+    exact = tensor.dtype == protos.dtype_number(wanted.dtype)
+    convertible = tensor.dtype in INTEGERS and wanted.dtype != "float32" and not is_image(wanted)
+    if not (exact or convertible) or not shape or shape[1:] != wanted.shape:
         known = tensor.dtype in types_pb2.DataType.values()
         dtype = types_pb2.DataType.Name(tensor.dtype) if known else f"dtype {tensor.dtype}"
-        raise mismatch(interface, f"{dtype} {list(shape)}")
+        raise mismatch(interface, f"{dtype} {list(shape)}", wanted)
     # Before any array is made, since one listed value can stand for a tensor of any size.
-    _check_size(shape[0], math.prod(shape[1:]) * np.dtype(interface.observation_dtype).itemsize)
-    rows = protos.to_array(tensor, shape)
-    return as_batch(rows, interface) if rows.dtype.kind == "f" else rows  # floats must be finite
+    _check_size(shape[0], interface.row.itemsize)
+    array = protos.to_array(tensor, shape)
+    return array if exact else conformed(array, wanted, interface)
 
 
 def _check_size(rows: int, row_bytes: int) -> None:

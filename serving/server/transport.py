@@ -23,6 +23,7 @@ from serving import address
 
 log = logging.getLogger("dqn")
 
+MAX_REQUEST_BYTES = 128 * 2**20
 # How many new calls gRPC may hand over before the reading thread has looked.
 OPEN_INVITATIONS = 128
 # With this many calls open the workers have plenty to do. The reader then naps between bursts of

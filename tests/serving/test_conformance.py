@@ -20,9 +20,10 @@ from grpc import StatusCode
 
 from dqn_core.backend import tf
 from serving.client import Client
+from serving.contract import FORBIDDEN
 from serving.registry import Registry
 from serving.server import Server
-from tests.servers import model, q_values, request, right_q_values, stacks
+from tests.servers import masked_model, model, q_values, request, right_q_values, stacks
 
 # isort: split
 from tensorflow_serving.apis import get_model_metadata_pb2 as metadata_pb2
@@ -39,6 +40,7 @@ def make_home(home):
         registry.add(model("pong", seed), "pong")
     registry.rollback("pong")
     registry.add(model("CartPole-v1"), "cartpole")
+    registry.add(masked_model(), "shop")
     return registry.config_file
 
 
@@ -101,6 +103,16 @@ def test_frames_and_nothing_else_get_actions_and_q_values(stub, rows):
     assert list(response.outputs["q_values"].float_val) == expected.ravel().tolist()
     spec = response.model_spec
     assert (spec.name, spec.version.value, spec.signature_name) == ("pong", LIVE, "serving_default")
+
+
+def shop(day=(3, 6), stock=((1, 5), (2, 0)), action_mask=((1, 0, 1), (1, 1, 0))):
+    return {"day": np.int64(day), "stock": np.float32(stock), "action_mask": np.uint8(action_mask)}
+
+
+def test_named_inputs_and_a_mask(stub):
+    response = stub.Predict(request(shop(), "shop"))
+    assert q_values(response).tolist() == [[2, FORBIDDEN, 6], [4, 0, FORBIDDEN]]
+    assert response.outputs["action"].int64_val == [2, 0]
 
 
 def test_values_may_be_listed_or_one_for_all(stub):

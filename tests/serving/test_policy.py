@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import numpy as np
@@ -128,6 +129,16 @@ def test_a_damaged_model_is_refused_in_one_line(tmp_path, file, damage):
     assert str(copy) in message
     assert "\n" not in message
     assert "Graph execution error" not in message
+
+
+@pytest.mark.parametrize("name", ["exp [1]", "a\\b * ?", "é %s #\n", os.fsdecode(b"caf\xe9")])
+def test_any_character_may_stand_in_a_path(tmp_path, monkeypatch, name):
+    model_dir = models.masked_model(tmp_path / name / name)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / name))
+    policy = Policy(model_dir)
+    policy.warm_up()
+    assert policy({"day": 3, "stock": [1, 5]}, [True, False, True])[0].tolist() == [2]
+    assert list((tmp_path / name).iterdir()) == [model_dir]
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):
