@@ -1,78 +1,98 @@
-"""Any Gymnasium environment with discrete actions. Its observations reach the model as they are."""
+"""Any Gymnasium environment with discrete actions, stepped in this process."""
 
-import gymnasium
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
 import numpy as np
-from gymnasium.spaces import Box, Discrete, MultiBinary
 
-from dqn_core.errors import BadInput
+from dqn_core.progress import log
 from serving.contract import Conditions, Interface
+from trainer.envs import spaces
 from trainer.envs.batch import Environments, Timestep
+from trainer.envs.faults import BadEnvironment, fault
+from trainer.envs.instance import Instance
 
 
-def make(name: str) -> gymnasium.Env:
+def _looked_at(env: str, arguments: dict[str, Any]) -> tuple[Any, Any, bool]:
     try:
-        return gymnasium.make(name, disable_env_checker=True)
-    except Exception as error:
-        raise BadInput(f"Could not make the game {name!r}: {error}") from error
+        instance = Instance(env, arguments)
+        with instance.env as made:
+            instance.reset(0)
+            return made.observation_space, made.action_space, instance.mask() is not None
+    except (Exception, SystemExit) as error:
+        raise BadEnvironment(str(fault(env, error))) from error
 
 
-def describe(name: str) -> Interface:
-    with make(name) as env:
-        actions, observations = env.action_space, env.observation_space
-    if not isinstance(actions, Discrete):
-        raise BadInput(f"{name} has the actions {actions}, and Q-learning needs Discrete ones.")
-    if not isinstance(observations, Box | Discrete | MultiBinary):
-        raise BadInput(
-            f"{name} has the observations {observations}, and a model takes one array. "
-            "Register the game with gymnasium.wrappers.FlattenObservation."
-        )
-    numbered = isinstance(observations, Discrete)
-    return Interface(
-        env=name,
-        atari=False,
-        frame_skip=1,
-        full_action_space=False,
-        actions=tuple(str(actions.start + index) for index in range(actions.n)),
-        observation_shape=observations.shape or (),
-        observation_dtype=(
-            "int64" if numbered else "uint8" if observations.dtype == np.uint8 else "float32"
-        ),
-    )
+def describe(env: str, arguments: dict[str, Any], masks: bool) -> Interface:
+    observations, actions, masked = _looked_at(env, arguments)
+    interface = spaces.interface_of(env, observations, actions, masked and masks)
+    if texts := spaces.text_parts(observations):
+        log.warning(f"The model does not see the text in {env}'s observations: {', '.join(texts)}.")
+    if not masks and not interface.parts and not interface.observation_shape:
+        return interface.model_copy(update={"categories": {}})
+    return interface
+
+
+def restorer(interface: Interface, conditions: Conditions) -> Callable[[Any], Any]:
+    space = _looked_at(interface.env, conditions.env_args)[0]
+    if not interface.row.names:
+        return lambda row: spaces.restored(space, {(): row})
+    return lambda row: spaces.restored(space, {one.path: row[one.name] for one in interface.inputs})
 
 
 class GymnasiumEnvironments(Environments):
     def __init__(self, interface: Interface, conditions: Conditions, count: int) -> None:
         super().__init__(interface, count)
-        self._envs = [
-            gymnasium.wrappers.TimeLimit(make(interface.env), conditions.max_frames)
-            for _ in range(count)
-        ]
+        self._rows = spaces.Rows(interface)
         self._first_action = int(interface.actions[0])
-        self._observations = np.zeros(
-            (count, *interface.observation_shape), interface.observation_dtype
-        )
+        self._every_action = np.ones(len(interface.actions), np.uint8)
+        self._observations = np.zeros(count, interface.row)
+        self._instances: list[Instance] = []
+        try:
+            for _ in range(count):
+                instance = Instance(interface.env, conditions.env_args, conditions.max_frames)
+                self._instances.append(instance)
+        except (Exception, SystemExit) as error:
+            self.close()
+            raise BadEnvironment(str(fault(interface.env, error))) from error
 
     def reset(self, seeds: np.ndarray | None = None, which: np.ndarray | None = None) -> np.ndarray:
-        self._observations = self._observations.copy()  # the caller may still hold the last ones
         started = np.arange(self.count) if which is None else np.flatnonzero(which)
-        for rank, game in enumerate(started.tolist()):
-            seed = None if seeds is None else int(seeds[rank])
-            self._observations[game], _ = self._envs[game].reset(seed=seed)
+        self._observations = self._observations.copy()  # the caller may still hold the last ones
+        try:
+            for rank, index in enumerate(started.tolist()):
+                instance = self._instances[index]
+                instance.reset(None if seeds is None else int(seeds[rank]))
+                masks = [instance.mask()] if self.interface.masked else []
+                self._observations[index] = self._rows.of([instance.observation], masks)[0]
+        except (Exception, SystemExit) as error:
+            raise fault(self.interface.env, error) from error
         return self._observations
 
     def _send(self, actions: np.ndarray) -> None:
         self._actions = (actions + self._first_action).tolist()
 
     def receive(self) -> Timestep:
-        self._observations = np.empty_like(self._observations)
-        reward = np.zeros(self.count)
-        terminated, truncated, life_lost = np.zeros((3, self.count), bool)
-        for game, (env, action) in enumerate(zip(self._envs, self._actions, strict=True)):
-            self._observations[game], reward[game], terminated[game], truncated[game], _ = env.step(
-                action
-            )
-        return Timestep(self._observations, reward, terminated, truncated & ~terminated, life_lost)
+        outcomes, masks = [], []
+        try:
+            for instance, action in zip(self._instances, self._actions, strict=True):
+                outcomes.append(instance.step(action))
+                if self.interface.masked:
+                    masks.append(self._mask(instance, ended=any(outcomes[-1][1:])))
+            self._observations = self._rows.of([one.observation for one in self._instances], masks)
+        except (Exception, SystemExit) as error:
+            raise fault(self.interface.env, error) from error
+        reward, terminated, truncated = map(np.array, zip(*outcomes, strict=True))
+        life_lost = np.zeros(self.count, bool)
+        return Timestep(self._observations, reward, terminated, truncated, life_lost)
+
+    def _mask(self, instance: Instance, ended: bool) -> Any:
+        """A last observation may allow nothing. Its row allows everything, so a maximum exists."""
+        mask = instance.mask()
+        return self._every_action if ended and not np.any(mask) else mask
 
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        for instance in self._instances:
+            with suppress(Exception, SystemExit):  # it must not hide the fault that led here
+                instance.env.close()
