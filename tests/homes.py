@@ -1,6 +1,7 @@
 """Homes with a past, made without TensorFlow: the registry never looks inside a model."""
 
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from serving.contract import MANIFEST_FILE, TODAY, Interface, Manifest, Training
 from serving.history import Score
@@ -34,6 +35,13 @@ def hollow_model(folder, number):
     return model_dir
 
 
+def add_version(registry, model_dir, name, **details):
+    """Make a model live with no check at all."""
+    with registry.candidate(Path(model_dir)) as candidate:
+        details = {"reason": "Added without the gate.", "forced": True} | details
+        return registry.commit(candidate, registry.read().lineage(name), **details)
+
+
 def publish_scored(registry, *means, name="game"):
     """Add one version for each mean score."""
     for mean in means:
@@ -46,7 +54,7 @@ def publish_scored(registry, *means, name="game"):
 
 def past_run(home, run_id, days_ago, outcome="succeeded", recipe="a", **fields):
     run = Run(home, run_id)
-    for file in (run.replay / "chunk", run.model / "saved_model.pb", run.report):
+    for file in (run.replay / "chunk", run.model / "saved_model.pb", run.dir / "report.html"):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(bytes(1000))
     updated = datetime.now(UTC) - timedelta(days=days_ago)
