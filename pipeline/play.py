@@ -9,7 +9,7 @@ import numpy as np
 from dqn_core.errors import BadInput
 from dqn_core.progress import Progress, silent
 from serving.address import DEFAULT_SERVER
-from serving.client import Client, Tls
+from serving.client import Certificate, Client, Tls
 from serving.contract import Conditions, Interface
 from trainer import envs
 from trainer.envs.batch import SEED_LIMIT
@@ -48,6 +48,7 @@ def play(
     seed: int = 0,
     video: Path | str | None = None,
     tls: Tls = False,
+    certificate: Certificate | None = None,
     timeout: float = 30,
     progress: Progress = silent,
 ) -> Played:
@@ -57,7 +58,7 @@ def play(
     video = None if video is None else Path(video).absolute()
     if video and (video.suffix.lower() != ".mp4" or video.is_dir()):
         raise BadInput(f"The video must be a file that ends in .mp4, not {video}.")
-    with Client(name, server, tls=tls, timeout=timeout) as client:
+    with Client(name, server, tls=tls, certificate=certificate, timeout=timeout) as client:
         manifest = client.manifest()
         interface = manifest.interface
         conditions = manifest.conditions.model_copy(update={"epsilon": 0.0})

@@ -25,6 +25,15 @@ def split(server: str) -> tuple[str, int]:
     raise BadInput(f"The server {server!r} is not HOST:PORT, such as {DEFAULT_SERVER}.")
 
 
+def is_unix(server: str) -> bool:
+    return server.startswith("unix:")
+
+
+def normalized(server: str) -> str:
+    """`HOST:PORT`, or `unix:PATH` as it is."""
+    return server if is_unix(server) else join(*split(server))
+
+
 def read_pem(path: Path | str) -> bytes:
     try:
         content = Path(path).read_bytes()

@@ -1,7 +1,7 @@
-"""The messages of TF Serving that carry a prediction or a status, and arrays in and out of them.
+"""The messages that a client sends and receives, and arrays in and out of tensors.
 
-The stock classes cannot be imported without TensorFlow. These have the fields that we use, under
-the same names and numbers, so they are the same on the wire. They live in a pool of their own,
+TF Serving's own classes cannot be imported without TensorFlow. These have the fields that a client
+uses, under the same numbers, so they are the same on the wire. They live in a pool of their own,
 where they cannot clash with the stock ones. The functions here take either kind.
 """
 
@@ -16,23 +16,18 @@ from typing import Any
 import numpy as np
 from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
-from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
 from dqn_core.errors import BadInput
 
-PREDICTION_SERVICE = "tensorflow.serving.PredictionService"
-MODEL_SERVICE = "tensorflow.serving.ModelService"
-
-# Each field's number and type. A `map` is from strings.
+# Each field's number and type. A `map` is from strings, and an enum is an int32 on the wire.
 _MESSAGES = {
     "Dim": {"size": (1, "int64")},
     "TensorShapeProto": {"dim": (2, "repeated Dim")},
     "TensorProto": {
-        "dtype": (1, "DataType"),
+        "dtype": (1, "int32"),
         "tensor_shape": (2, "TensorShapeProto"),
         "tensor_content": (4, "bytes"),
         "float_val": (5, "repeated float"),
-        "int_val": (7, "repeated int32"),
         "string_val": (8, "repeated bytes"),
         "int64_val": (10, "repeated int64"),
     },
@@ -41,7 +36,6 @@ _MESSAGES = {
         "name": (1, "string"),
         "version": (2, "Int64Value"),
         "signature_name": (3, "string"),
-        "version_label": (4, "string"),
     },
     "PredictRequest": {
         "model_spec": (1, "ModelSpec"),
@@ -50,53 +44,40 @@ _MESSAGES = {
     },
     "PredictResponse": {"outputs": (1, "map TensorProto"), "model_spec": (2, "ModelSpec")},
     "GetModelStatusRequest": {"model_spec": (1, "ModelSpec")},
-    "StatusProto": {"error_code": (1, "Code"), "error_message": (2, "string")},
+    "StatusProto": {"error_message": (2, "string")},
     "ModelVersionStatus": {
         "version": (1, "int64"),
-        "state": (2, "State"),
+        "state": (2, "int32"),
         "status": (3, "StatusProto"),
     },
     "GetModelStatusResponse": {"model_version_status": (1, "repeated ModelVersionStatus")},
+    "HealthListRequest": {},
+    "HealthCheckResponse": {},
+    "HealthListResponse": {"statuses": (1, "map HealthCheckResponse")},
 }
-# A number that is not named here still passes.
-_ENUMS = {
-    "DataType": {
-        "DT_INVALID": 0,
-        "DT_FLOAT": 1,
-        "DT_DOUBLE": 2,
-        "DT_INT32": 3,
-        "DT_UINT8": 4,
-        "DT_INT16": 5,
-        "DT_INT8": 6,
-        "DT_STRING": 7,
-        "DT_INT64": 9,
-        "DT_BOOL": 10,
-        "DT_HALF": 19,
-    },
-    "State": {
-        "UNKNOWN": 0,
-        "START": 10,
-        "LOADING": 20,
-        "AVAILABLE": 30,
-        "UNLOADING": 40,
-        "END": 50,
-    },
-    "Code": {"OK": 0, "UNKNOWN": 2},
+STATES = {0: "UNKNOWN", 10: "START", 20: "LOADING", 30: "AVAILABLE", 40: "UNLOADING", 50: "END"}
+DT_STRING = 7
+# For each of TensorFlow's numbers: the dtype, and the field that lists its values.
+_DTYPES = {
+    1: (np.dtype("float32"), "float_val"),
+    3: (np.dtype("int32"), "int_val"),
+    4: (np.dtype("uint8"), "int_val"),
+    5: (np.dtype("int16"), "int_val"),
+    6: (np.dtype("int8"), "int_val"),
+    9: (np.dtype("int64"), "int64_val"),
+    10: (np.dtype("bool"), "bool_val"),
+    17: (np.dtype("uint16"), "int_val"),
+    22: (np.dtype("uint32"), "uint32_val"),
+    23: (np.dtype("uint64"), "uint64_val"),
 }
+_NUMBERS = {dtype: number for number, (dtype, _) in _DTYPES.items()}
 
 
-def _described() -> descriptor_pool.DescriptorPool:
+def _classes() -> dict[str, Any]:
     file = FileDescriptorProto(name="serving.proto", syntax="proto3")
-    for name, values in _ENUMS.items():
-        # Inside a message of its own, because two enums in one scope may not share a value's name.
-        enum = file.message_type.add(name=name).enum_type.add(name="Enum")
-        for label, number in values.items():
-            enum.value.add(name=label, number=number)
     for name, fields in _MESSAGES.items():
         _add_fields(file.message_type.add(name=name), fields)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return pool
+    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
 
 
 def _add_fields(message: Any, fields: dict[str, tuple[int, str]]) -> None:
@@ -111,27 +92,11 @@ def _add_fields(message: Any, fields: dict[str, tuple[int, str]]) -> None:
             field.type, field.type_name = field.TYPE_MESSAGE, entry.name
         elif kind in _MESSAGES:
             field.type, field.type_name = field.TYPE_MESSAGE, kind
-        elif kind in _ENUMS:
-            field.type, field.type_name = field.TYPE_ENUM, f"{kind}.Enum"
         else:
             field.type = FieldDescriptorProto.Type.Value(f"TYPE_{kind.upper()}")
 
 
-_POOL = _described()
-
-
-def _message(name: str) -> Any:
-    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(name))
-
-
-def _enum(name: str) -> Any:
-    return EnumTypeWrapper(_POOL.FindEnumTypeByName(f"{name}.Enum"))
-
-
-PredictRequest, PredictResponse = _message("PredictRequest"), _message("PredictResponse")
-GetModelStatusRequest = _message("GetModelStatusRequest")
-GetModelStatusResponse = _message("GetModelStatusResponse")
-DataType, State = _enum("DataType"), _enum("State")
+MESSAGES = _classes()
 
 
 @contextmanager
@@ -153,9 +118,9 @@ def _tensorflow_as_empty_package() -> Iterator[None]:
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 with _tensorflow_as_empty_package():
-    from tensorflow.core.framework import types_pb2
-    from tensorflow.core.framework.tensor_pb2 import TensorProto
-    from tensorflow_serving.apis import (
+    from tensorflow.core.framework import types_pb2  # noqa: F401
+    from tensorflow.core.framework.tensor_pb2 import TensorProto  # noqa: F401
+    from tensorflow_serving.apis import (  # noqa: F401
         get_model_metadata_pb2,
         get_model_status_pb2,
         model_service_pb2_grpc,
@@ -164,17 +129,9 @@ with _tensorflow_as_empty_package():
         prediction_service_pb2_grpc,
     )
 
-# For each dtype of the contract: its number, and the field that lists its values.
-_DTYPES: dict[np.dtype, tuple[int, str]] = {
-    np.dtype("uint8"): (DataType.DT_UINT8, "int_val"),
-    np.dtype("int64"): (DataType.DT_INT64, "int64_val"),
-    np.dtype("float32"): (DataType.DT_FLOAT, "float_val"),
-}
-_FIELDS = {number: (dtype, field) for dtype, (number, field) in _DTYPES.items()}
-
 
 def dtype_number(dtype: str) -> int:
-    return _DTYPES[np.dtype(dtype)][0]
+    return _NUMBERS[np.dtype(dtype)]
 
 
 def shape_of(tensor: Any) -> tuple[int, ...]:
@@ -190,13 +147,15 @@ def declare(tensor: Any, dtype: int, shape: tuple[int, ...]) -> None:
 
 def fill(tensor: Any, array: np.ndarray) -> None:
     """Put an array in an empty tensor as bytes, which is far cheaper than listing its values."""
-    declare(tensor, _DTYPES[array.dtype][0], array.shape)
+    declare(tensor, _NUMBERS[array.dtype], array.shape)
     tensor.tensor_content = array.tobytes()
 
 
 def to_array(tensor: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:
     """A tensor's values, of which one may stand for all. `shape` saves reading it again."""
-    (dtype, field), shape = _FIELDS[tensor.dtype], shape or shape_of(tensor)
+    if tensor.dtype not in _DTYPES:
+        raise BadInput("A tensor must hold float32, integers or bool.")
+    (dtype, field), shape = _DTYPES[tensor.dtype], shape or shape_of(tensor)
     size = math.prod(shape)
     if content := tensor.tensor_content:
         if len(content) != size * dtype.itemsize:

@@ -19,6 +19,8 @@ def command(
     timeout: remote.Timeout = 30,
     tls: remote.UseTls = False,
     ca_file: remote.CaFile = None,
+    tls_cert: remote.TlsCert = None,
+    tls_key: remote.TlsKey = None,
     home: Home = None,
     as_json: Json = False,
 ) -> None:
@@ -33,6 +35,7 @@ def command(
             seed=seed,
             video=video,
             tls=ca_file or tls,
+            certificate=remote.certificate(tls_cert, tls_key),
             timeout=timeout,
             progress=lambda steps, _, score: status.update(f"Playing: {steps:,} steps, {score}"),
         )

@@ -21,6 +21,8 @@ def command(
     timeout: remote.Timeout = 30,
     tls: remote.UseTls = False,
     ca_file: remote.CaFile = None,
+    tls_cert: remote.TlsCert = None,
+    tls_key: remote.TlsKey = None,
     home: Home = None,
     as_json: Json = False,
 ) -> None:
@@ -29,7 +31,10 @@ def command(
     from serving.observations import read_frames
 
     observations = read_frames(frames)
-    with Client(model, server, timeout=timeout, tls=ca_file or tls) as client:
+    certificate = remote.certificate(tls_cert, tls_key)
+    with Client(
+        model, server, timeout=timeout, tls=ca_file or tls, certificate=certificate
+    ) as client:
         actions, q_values, version = client.predict(observations)
         names = client.interface.actions
     lines = [f"{client.name}, version {version}. Q-values are for {', '.join(names)}."]
