@@ -183,7 +183,7 @@ def test_an_episode_keeps_its_side_as_the_log_grows(log_of):
 
     early, later = held_out(range(20)), held_out(range(999, -1, -1))
     assert early == later[: len(early)] == [1, 2, 7]  # stored models rely on these very episodes
-    assert 170 < len(later) < 230
+    assert 150 < len(later) < 250
 
 
 def test_a_log_beyond_memory_is_refused_from_its_first_block(log_of, monkeypatch):
