@@ -1,5 +1,8 @@
 """Raw screens to the stacks that training saw."""
 
+from functools import cache
+from importlib.util import find_spec
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -20,7 +23,7 @@ def push_frame(stacks: np.ndarray, frames: np.ndarray) -> np.ndarray:
 
 
 class FrameStacker:
-    """Turns one game's raw screens, in colour `[H, 160, 3]` or grey `[H, 160]`, into stacks.
+    """Turns one episode's raw screens, in colour `[H, 160, 3]` or grey `[H, 160]`, into stacks.
 
     Repeat each action for four frames of the emulator, and pass the last two screens to `step`.
     """
@@ -30,14 +33,14 @@ class FrameStacker:
         self._shrink = _Shrinker()
 
     def reset(self, screen: ArrayLike) -> np.ndarray:
-        """Start a game. Returns its first stack, in which the three earlier frames are black."""
+        """Start an episode. Returns its first stack, in which the three earlier frames are black."""
         self._stack = np.zeros((FRAME_SIZE, FRAME_SIZE, FRAME_STACK), np.uint8)
         return self.step(screen, screen)
 
     def step(self, second_last: ArrayLike, last: ArrayLike) -> np.ndarray:
         """The next stack. It takes two screens because games draw some objects on every other."""
         if self._stack is None:
-            raise BadInput("Call reset with a game's first screen before step.")
+            raise BadInput("Call reset with an episode's first screen before step.")
         brightest = np.maximum(_grey(second_last), _grey(last), order="C")
         self._stack = push_frame(self._stack, self._shrink(brightest))
         return self._stack.copy()
@@ -48,10 +51,10 @@ class _Shrinker:
 
     def __init__(self) -> None:
         self._bands = np.zeros((0, 0), np.uint8)
+        # OpenCV is faster, but larger than all else that the client needs.
+        self._resize = _resize_in_opencv if find_spec("cv2") else _resize_in_numpy
 
     def __call__(self, screen: np.ndarray) -> np.ndarray:
-        import cv2  # slow to load, and training does not need it
-
         # Five rows make exactly two, so a band gives the same bytes alone as in its screen.
         count = FRAME_SIZE // 2 if len(screen) == USUAL_HEIGHT else 1
         bands = screen.reshape(count, -1)
@@ -61,11 +64,38 @@ class _Shrinker:
         (changed,) = (bands.view(np.uint64) != self._bands.view(np.uint64)).any(axis=1).nonzero()
         if len(changed):
             rows = bands[changed].reshape(-1, SCREEN_WIDTH)
-            size = (FRAME_SIZE, len(changed) * self._frame.shape[1])
-            shrunk = cv2.resize(rows, size, interpolation=cv2.INTER_AREA)
+            shrunk = self._resize(rows, len(changed) * self._frame.shape[1])
             self._frame[changed] = shrunk.reshape(len(changed), -1, FRAME_SIZE)
         self._bands = bands
         return self._frame.reshape(FRAME_SIZE, FRAME_SIZE)
+
+
+def _resize_in_opencv(rows: np.ndarray, height: int) -> np.ndarray:
+    import cv2  # slow to load, and training does not need it
+
+    return cv2.resize(rows, (FRAME_SIZE, height), interpolation=cv2.INTER_AREA)
+
+
+def _resize_in_numpy(rows: np.ndarray, height: int) -> np.ndarray:
+    """The same bytes. That takes OpenCV's order of float32 sums, because rounding decides ties."""
+    narrow = _area_means(np.ascontiguousarray(rows.T, np.float32), FRAME_SIZE)
+    return np.rint(_area_means(np.ascontiguousarray(narrow.T), height)).astype(np.uint8)
+
+
+def _area_means(rows: np.ndarray, count: int) -> np.ndarray:
+    """`count` rows, each the mean of the stretch of `rows` that it covers."""
+    index, shares = _overlaps(len(rows), count)
+    return (rows[index] * shares).sum(axis=0)
+
+
+@cache
+def _overlaps(source: int, target: int) -> tuple[np.ndarray, np.ndarray]:
+    """The source rows under each target row `[most, target]`, and the share that each has of it."""
+    starts = np.arange(target) * source  # in units that make every edge a whole number
+    index = starts // target + np.arange(source // target + 2)[:, None]
+    covered = np.minimum((index + 1) * target, starts + source) - np.maximum(index * target, starts)
+    shares = (covered.clip(0) / source).astype(np.float32)
+    return index.clip(max=source - 1), shares[..., None]
 
 
 def _grey(screen: ArrayLike) -> np.ndarray:
