@@ -3,11 +3,14 @@ FROM python:3.11-slim-bookworm
 
 # The libraries first, so that a change to our code does not install them again.
 # The lock file sets the versions, and the test tools in it stay out.
+# For more extras:  --build-arg EXTRAS="dask gpu gcp s3"
+ARG EXTRAS=dask
 WORKDIR /src
 COPY pyproject.toml requirements.lock ./
 RUN pip install --no-cache-dir uv \
     && uv pip install --system --no-cache --compile-bytecode \
-        --requirements pyproject.toml --extra dask --constraints requirements.lock
+        --requirements pyproject.toml --constraints requirements.lock \
+        $(for extra in $EXTRAS; do echo "--extra=$extra"; done)
 
 # Dockerfile.dockerignore lets in the packages and nothing else.
 COPY . .

@@ -1,5 +1,7 @@
 """Can this machine train, evaluate and serve? Each finding says how to fix what is wrong."""
 
+import ctypes
+import os
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -21,6 +23,12 @@ from trainer.settings.schema import Settings
 from trainer.states import StateLayout
 
 REINSTALL = "Reinstall dqn into a new Python 3.11 environment (in a checkout: make setup)."
+USE_GPU = (
+    "Install the `gpu` extra, and a driver for CUDA 12. TF_CPP_MIN_LOG_LEVEL=0 shows TensorFlow's "
+    "reason. To train without the GPU, set CUDA_VISIBLE_DEVICES=-1."
+)
+CUDA_DRIVER = "libcuda.so.1"
+CUDA_ERROR_NO_DEVICE = 100
 SERVER_SECONDS = 3
 
 
@@ -39,6 +47,7 @@ def doctor(*, home: Path | str | None = None, server: str | None = None) -> list
         ("versions", _versions, REINSTALL),
         ("roms", _roms, f"The ROMs ship inside ale-py. Unset ALE_ROMS_DIR, or: {REINSTALL}"),
         ("tensorflow", _tensorflow, REINSTALL),
+        ("gpu", _gpu, USE_GPU),
         ("memory", _memory, "Raise the container's memory limit, or use that setting."),
         ("disk", lambda: _disk(folder), "Free some space (dqn prune), or choose another --home."),
         ("server", lambda: _server(server), "Start it (dqn serve), or correct --server."),
@@ -63,16 +72,41 @@ def _versions() -> str:
 
 
 def _roms() -> str:
-    with envs.make_environments(envs.describe("pong"), TODAY, count=1) as games:
-        games.reset()
+    with envs.make_environments(envs.describe("pong"), TODAY, count=1) as emulator:
+        emulator.reset()
     return "Pong loads and starts."
 
 
 def _tensorflow() -> str:
     from trainer.dqn.backend import tf
 
-    gpus = len(tf.config.list_physical_devices("GPU"))
-    return f"{tf.__version__} loads with TF-Agents, on {cores()} cores and {gpus} GPUs."
+    return f"{tf.__version__} loads with TF-Agents, on {cores()} cores."
+
+
+def _gpu() -> str:
+    from dqn_core.backend import tf
+
+    if not (present := _gpus_of_the_driver()):
+        return "There is none, so training uses the CPU."
+    if not (usable := tf.config.list_logical_devices("GPU")):
+        raise DqnError(f"The driver has {present} GPUs, and TensorFlow can use none.")
+    # cuDNN is first needed, and may first fail, at a convolution.
+    with tf.device(usable[0].name):
+        tf.nn.conv2d(tf.ones([2, 8, 8, 4]), tf.ones([3, 3, 4, 4]), 1, "VALID").numpy()
+    return f"TensorFlow computes on {len(usable)} of {present} GPUs."
+
+
+def _gpus_of_the_driver() -> int:
+    """TensorFlow lists no GPU whose libraries it lacks, so NVIDIA's driver is asked."""
+    try:
+        driver = ctypes.CDLL(CUDA_DRIVER)
+    except OSError:
+        return 0
+    count = ctypes.c_int()
+    status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.pointer(count))
+    if status not in (0, CUDA_ERROR_NO_DEVICE):
+        raise DqnError(f"NVIDIA's driver is installed, and fails with CUDA error {status}.")
+    return count.value
 
 
 def _default_run() -> tuple[StateLayout, Settings]:
@@ -90,7 +124,7 @@ def _disk(home: Path) -> str:
     try:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise DqnError(f"{folder} cannot be written: {error.strerror}.") from None
+        raise DqnError(f"User {os.getuid()} cannot write to {folder}: {error.strerror}.") from None
     layout, settings = _default_run()
     # Two checkpoints can hold different replays.
     free, needed = shutil.disk_usage(folder).free, 2 * ring_size(settings) * slot_bytes(layout)

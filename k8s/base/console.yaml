@@ -19,7 +19,7 @@ spec:
           command: [sleep, infinity]
           resources:
             requests: {cpu: 10m, memory: 128Mi}
-            # Room for `dqn publish` to play its games.
+            # Room for `dqn publish` to play its episodes.
             limits: {cpu: "2", memory: 4Gi}
           volumeMounts:
             - {name: home, mountPath: /data}

@@ -11,7 +11,7 @@ resources:
   - console.yaml
 configMapGenerator:
   - name: dqn-serving
-    files: [batching.config, monitoring.config]
+    files: [monitoring.config]
   # What each night trains. Overlays change it with `behavior: merge`.
   - name: dqn-nightly
     literals: [GAME=pong, PRESET=fast, STEPS=500000, EPISODES=100]

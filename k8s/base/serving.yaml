@@ -26,22 +26,39 @@ spec:
           labelSelector:
             matchLabels: {app.kubernetes.io/component: serving}
       initContainers:
-        # TF Serving exits without its config file, and a new volume has none.
-        # `ln` never replaces a file, so this cannot undo a publish that happens meanwhile.
-        - name: empty-config
+        # `kubectl describe pod` shows why this failed.
+        - name: prepare
           image: tensorflow/serving:2.21.0
+          terminationMessagePolicy: FallbackToLogsOnError
           command:
             - sh
             - -ec
             - |
-              mkdir -p /data/models
+              fail() { echo "$*" >&2; exit 1; }
+              mkdir -p /data/models && [ -w /data/models ] || fail \
+                "User $(id -u) cannot write to /data. Most ReadWriteMany volumes ignore fsGroup:" \
+                "give the volume's root to 10001:10001, in its storage class or on its server."
               cd /data/models
-              [ ! -e models.config ] || exit 0
-              draft=$(mktemp .staging-XXXXXXXX)
-              echo 'model_config_list {}' > "$draft"
-              chmod 644 "$draft"
-              ln "$draft" models.config || [ -e models.config ]
-              rm "$draft"
+
+              # TF Serving exits without its config file, and a new volume has none.
+              # `ln` never replaces a file, so this cannot undo a publish that happens meanwhile.
+              if [ ! -e models.config ]; then
+                draft=$(mktemp .staging-XXXXXXXX)
+                echo 'model_config_list {}' > "$draft"
+                chmod 644 "$draft"
+                ln "$draft" models.config || [ -e models.config ]
+                rm "$draft"
+              fi
+
+              # For a pinned version that is missing it would wait for ever, with its ports closed.
+              while read -r key value; do
+                case $key in
+                  base_path:) base=$(echo "$value" | tr -d '"') ;;
+                  versions:) [ -e "$base/$value/saved_model.pb" ] || fail \
+                    "models.config pins $base/$value, which is missing. Run 'dqn repair'," \
+                    "or 'dqn init --serving-root /data/models' if the home has moved." ;;
+                esac
+              done < models.config
           resources:
             requests: {cpu: 10m, memory: 16Mi}
             limits: {memory: 64Mi}
@@ -61,8 +78,14 @@ spec:
             - --rest_api_port=8501
             - --model_config_file=/data/models/models.config
             - --model_config_file_poll_wait_seconds=5
-            - --enable_batching=true
-            - --batching_parameters_file=/etc/serving/batching.config
+            # It merges requests before the model checks them, so one bad row would fail them all.
+            - --enable_batching=false
+            # Each call holds a thread, and the rest are refused. The default is four for each core.
+            - --grpc_max_threads=512
+            # By default a version that does not load holds up every other for five minutes.
+            - --num_load_threads=4
+            - --max_num_load_retries=3
+            - --load_retry_interval_micros=2000000
             - --monitoring_config_file=/etc/serving/monitoring.config
             - --enable_grpc_healthcheck_service=true
             - --enable_profiler=false
@@ -78,6 +101,7 @@ spec:
             - {name: grpc, containerPort: 8500}
             - {name: http, containerPort: 8501}
           # The port opens only once every pinned version is loaded and warm.
+          # The probes name no service: its health check knows no model's name.
           startupProbe: {grpc: {port: 8500}, periodSeconds: 2, failureThreshold: 150}
           readinessProbe: {grpc: {port: 8500}, periodSeconds: 5, timeoutSeconds: 3}
           livenessProbe: {grpc: {port: 8500}, timeoutSeconds: 5, failureThreshold: 6}

@@ -15,6 +15,9 @@ spec:
         - name: main
           image: dqn
           command: [dask, scheduler, --port=8786, --no-dashboard]
+          env:
+            # By default a task waits for a worker for ever.
+            - {name: DASK_DISTRIBUTED__SCHEDULER__NO_WORKERS_TIMEOUT, value: 10 minutes}
           ports: [{name: dask, containerPort: 8786}]
           readinessProbe: {tcpSocket: {port: dask}}
           resources:
@@ -44,16 +47,22 @@ spec:
       containers:
         - name: main
           image: dqn
-          # One share of the games at a time. Kubernetes restarts a worker, so it needs no nanny.
+          # One task at a time. Kubernetes restarts a worker, so it needs no nanny.
           command: [dask, worker, "tcp://dqn-dask:8786", --nthreads=1, --no-nanny, --no-dashboard]
+          env:
+            # What a nanny would set. Without these, libraries size their threads by the node.
+            - {name: OMP_NUM_THREADS, value: "1"}
+            - {name: MKL_NUM_THREADS, value: "1"}
+            - {name: OPENBLAS_NUM_THREADS, value: "1"}
+            - {name: MALLOC_TRIM_THRESHOLD_, value: "65536"}
           resources:
             requests: {cpu: "1", memory: 2Gi}
             limits: {cpu: "1", memory: 2Gi}
           volumeMounts:
-            # Workers read models and write finished games at the paths that the run gives them.
+            # Workers read models and write finished episodes at the paths that the run gives them.
             - {name: home, mountPath: /data}
 ---
-# Dask runs whatever code it is sent, so only the pods that evaluate may reach it.
+# Dask runs whatever code it is sent, so only the pods that train or evaluate may reach it.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -13,7 +13,7 @@ def command(
     home: Home = None,
     as_json: Json = False,
 ) -> None:
-    """Check versions, ROMs, memory, disk and the server, and say how to fix what is wrong."""
+    """Check versions, ROMs, the GPU, memory, disk and the server, and say how to fix them."""
     from pipeline.doctor import doctor
 
     findings = doctor(home=home, server=server)

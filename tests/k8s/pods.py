@@ -18,9 +18,17 @@ def main_container(workload):
     return container
 
 
+def environment(container):
+    return {entry["name"]: entry.get("value") for entry in container.get("env", [])}
+
+
+def flags_of(container):
+    return dict(flag.split("=", 1) for flag in container["args"] if "=" in flag)
+
+
 def run_container(container, volume, **settings):
     """Run a container's command as the kubelet would, with the folder `volume` for /data."""
-    env = {entry["name"]: entry.get("value") for entry in container.get("env", [])} | settings
+    env = environment(container) | settings
     command = [
         re.sub(r"\$\((\w+)\)", lambda found: env.get(found[1], found[0]), part).replace(
             "/data", str(volume)

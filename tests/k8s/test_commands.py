@@ -1,5 +1,7 @@
 """The manifests' own command lines, at a small size, against the embedded server."""
 
+import shutil
+
 import pytest
 
 from pipeline.evaluation import check_beam_args
@@ -18,9 +20,12 @@ def volume(tmp_path):
     return tmp_path / "home"
 
 
+def first_container(objects):
+    return template(objects["Deployment/dqn-serving"])["spec"]["initContainers"][0]
+
+
 def prepare(objects, volume):
-    [container] = template(objects["Deployment/dqn-serving"])["spec"]["initContainers"]
-    done = run_container(container, volume)
+    done = run_container(first_container(objects), volume)
     assert done.returncode == 0, done.stderr
     return volume / "models/models.config"
 
@@ -31,6 +36,21 @@ def test_serving_comes_up_on_an_empty_volume_and_leaves_a_used_one_alone(build, 
     assert list(config_file.parent.iterdir()) == [config_file]
     publish_scored(Registry(volume), 1)
     assert model_config.read(prepare(build("production"), volume)) == {"game": 1}
+
+
+def test_a_serving_pod_that_cannot_start_says_why(build, volume):
+    container = first_container(build("production"))
+    publish_scored(Registry(volume), 1)
+    [version] = (volume / "models").glob("*/1")
+    shutil.rmtree(version.parent)
+    done = run_container(container, volume)
+    assert done.returncode == 1
+    assert f"pins {version}, which is missing" in done.stderr
+
+    (volume / "file").touch()  # not even root can make a folder in it
+    done = run_container(container, volume / "file")
+    assert done.returncode == 1
+    assert "ignore fsGroup" in done.stderr
 
 
 def test_a_night_prunes_goes_live_and_is_not_retried_after_a_refusal(build, volume, dqn):
@@ -85,12 +105,14 @@ def test_the_sweep_gives_each_index_its_game_and_seed_and_publishes_nothing(buil
     assert not list(volume.rglob("models.config"))
 
 
-def test_the_check_job_passes_on_a_fresh_deployment(build, volume):
+def test_the_check_job_passes_on_a_fresh_deployment_and_leaves_no_pin(build, volume, dqn):
     container = main_container(build("check")["Job/dqn-check"])
     with Server(prepare(build("production"), volume), port=0, poll_seconds=0.05) as server:
         done = run_container(container, volume, SERVER=server.address, STEPS="1100")
         assert done.returncode == 0, done.stderr
-        assert server.versions == {"check": 1}
+    assert model_config.read(volume / "models/models.config") == {}
+    [check] = dqn("status")["models"]
+    assert not check["held"]
     # Its run does not count as a night that succeeded.
     assert Run.all(volume) == []
 

@@ -2,11 +2,11 @@ import re
 import tomllib
 from pathlib import Path
 
+import dask.config
+import distributed  # noqa: F401  (it adds its defaults to the configuration)
 import pytest
 
-from serving.client import ROWS_PER_REQUEST
-from tests.k8s.pods import main_container, template
-from trainer.export import WARMUP_BATCHES
+from tests.k8s.pods import environment, flags_of, main_container, template
 
 ROOT = Path(__file__).parents[2]
 OVERLAYS = sorted(path.name for path in (ROOT / "k8s/overlays").iterdir())
@@ -81,7 +81,7 @@ def test_serving_pods_drain_and_read_the_models_only(build):
     objects = build("production")
     deployment = objects["Deployment/dqn-serving"]
     container = main_container(deployment)
-    flags = dict(flag.split("=", 1) for flag in container["args"])
+    flags = flags_of(container)
     age = int(flags["--grpc_channel_arguments"].removeprefix("grpc.max_connection_age_ms=")) / 1000
     _, sleep = container["lifecycle"]["preStop"]["exec"]["command"]
     # The DNS cache, a client's pause between look-ups, and a connection's age with its jitter.
@@ -98,12 +98,27 @@ def test_serving_pods_drain_and_read_the_models_only(build):
     assert models["mountPath"] == f"/data/{models['subPath']}"
 
 
-def test_tf_serving_runs_without_onednn_and_takes_our_largest_requests(build):
+def test_on_tf_serving_no_caller_and_no_version_holds_up_another(build):
     container = main_container(build("production")["Deployment/dqn-serving"])
     assert {"name": "TF_ENABLE_ONEDNN_OPTS", "value": "0"} in container["env"]
-    text = (ROOT / "k8s/base/batching.config").read_text()
-    largest = int(re.search(r"^max_batch_size \{ value: (\d+)", text, re.M)[1])
-    assert largest >= max(ROWS_PER_REQUEST, *WARMUP_BATCHES)
+    flags = flags_of(container)
+    assert flags["--enable_batching"] == "false"
+    assert int(flags["--grpc_max_threads"]) >= 256
+    assert int(flags["--num_load_threads"]) > 1
+    assert int(flags["--max_num_load_retries"]) * int(flags["--load_retry_interval_micros"]) < 1e7
+    for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
+        assert container[probe]["grpc"] == {"port": int(flags["--port"])}
+
+
+def test_dask_workers_have_what_a_nanny_sets_and_no_task_waits_for_ever(build):
+    objects = build("dask")
+    nanny = dask.config.get("distributed.nanny.pre-spawn-environ")
+    worker = environment(main_container(objects["Deployment/dqn-dask-worker"]))
+    assert {name: str(value) for name, value in nanny.items()}.items() <= worker.items()
+    scheduler = environment(main_container(objects["Deployment/dqn-dask-scheduler"]))
+    settings = dask.config.collect_env(scheduler)
+    timeout = dask.config.get("distributed.scheduler.no-workers-timeout", config=settings)
+    assert 60 <= dask.utils.parse_timedelta(timeout) <= 3600
 
 
 def test_the_image_is_given_every_package_and_what_builds_them():

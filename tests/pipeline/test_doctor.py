@@ -1,5 +1,8 @@
 import socket
 from collections import namedtuple
+from types import SimpleNamespace
+
+import pytest
 
 from pipeline import doctor
 from serving.server import Server
@@ -25,3 +28,29 @@ def test_each_problem_comes_with_its_fix(dqn, tmp_path, monkeypatch):
     assert problems.keys() == {"versions", "memory", "disk", "server"}
     assert "numpy<1" in problems["versions"]["detail"]
     assert all(problem["fix"] for problem in problems.values())
+
+
+@pytest.mark.parametrize(
+    ("status", "ok", "detail"),
+    [(0, False, "2 GPUs, and TensorFlow can use none"), (803, False, "803"), (100, True, "CPU")],
+)
+def test_a_gpu_that_tensorflow_cannot_use_is_a_problem(dqn, monkeypatch, status, ok, detail):
+    from dqn_core.backend import tf
+
+    def count_two(count):
+        count.contents.value = 2
+        return 0
+
+    driver = SimpleNamespace(cuInit=lambda flags: status, cuDeviceGetCount=count_two)
+    library = doctor.ctypes.CDLL
+    monkeypatch.setattr(
+        doctor.ctypes,
+        "CDLL",
+        lambda name, **options: driver if name == doctor.CUDA_DRIVER else library(name, **options),
+    )
+    monkeypatch.setattr(tf.config, "list_logical_devices", lambda kind: [])
+    monkeypatch.setattr(doctor, "_server", lambda *arguments: "Not asked.")
+    findings = dqn("doctor", status=0 if ok else 1)["findings"]
+    [gpu] = [found for found in findings if found["check"] == "gpu"]
+    assert gpu["ok"] == ok
+    assert detail in gpu["detail"]

@@ -1,5 +1,6 @@
 # Trains a tiny model, publishes it on the shared volume as `check`, and plays it through the
 # Service. That tries the image, the volume, the reload, DNS and the network policy.
+# It then takes the model offline, or every server would load it for good.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -21,8 +22,11 @@ spec:
             - -ec
             - |
               scratch=$(mktemp -d)
-              dqn train --home "$scratch" --run-id check --env catch --steps "$STEPS"
+              # A new seed each time, because a model that was withdrawn cannot be published again.
+              dqn train --home "$scratch" --run-id check --env catch --steps "$STEPS" \
+                --seed "$(date +%s)"
               dqn publish "$scratch/runs/check/model" --name check --force
+              trap 'dqn rollback check --offline --why "the check is over"; dqn release check' EXIT
               for attempt in {1..12}; do
                 dqn play --model check --server "$SERVER" && exit 0
                 sleep 5

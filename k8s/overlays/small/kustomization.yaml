@@ -1,4 +1,4 @@
-# For a cluster of one node, such as kind or minikube: one server, and a game learnt in seconds.
+# For a cluster of one node, such as kind or minikube: one server, and Catch, learnt in seconds.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [../../base]
