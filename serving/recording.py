@@ -1,6 +1,7 @@
 """Episodes as Parquet: a row for each step, in the columns that `dqn train --data` reads."""
 
 import math
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,10 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dqn_core.errors import Damaged
-from dqn_core.records import Stored
+from dqn_core.records import Stored, digest
 from serving.contract import ACTION_MASK, OBSERVATION, Conditions, Input, Interface
 
-HEADER_KEY = b"dqn"
+HEADER_KEY, CHECKSUM_KEY = b"dqn", b"dqn.checksum"
 # What a writer or a reader holds uncompressed at a time.
 BYTES_PER_GROUP, ROWS_PER_GROUP = 2**23, 2**14
 
@@ -53,6 +54,22 @@ _PLAIN_COLUMNS = {
 }
 
 
+class _ValuesChecksum:
+    """Of a file's values, however its rows are grouped. Parquet's own checksums leave out the
+    footer, in which one flipped bit can drop rows in silence."""
+
+    def __init__(self) -> None:
+        self._sums = dict.fromkeys(RecordedStep._fields, 0)
+
+    def add(self, steps: dict[str, np.ndarray]) -> None:
+        for name, values in steps.items():
+            content = "".join(values).encode() if name == "episode" else values.tobytes()
+            self._sums[name] = zlib.crc32(content, self._sums[name])
+
+    def text(self) -> bytes:
+        return digest(self._sums).encode()
+
+
 class RecordingWriter:
     """Builds one file in memory, and compresses as it goes. Episodes may interleave."""
 
@@ -60,10 +77,11 @@ class RecordingWriter:
         self._interface = header.interface
         self._group_size = rows_per_group(header.interface)
         self._steps: list[RecordedStep] = []
+        self._checksum = _ValuesChecksum()
         self._sink = pa.BufferOutputStream()
         self._file = pq.ParquetWriter(
             self._sink,
-            self._table().schema.with_metadata({HEADER_KEY: header.dump()}),
+            self._table(self._batch()).schema.with_metadata({HEADER_KEY: header.dump()}),
             compression="zstd",
             use_dictionary=["episode"],
             write_statistics=False,
@@ -79,19 +97,26 @@ class RecordingWriter:
     def finish(self) -> bytes:
         if self._steps:
             self._write_group()
+        self._file.add_key_value_metadata({CHECKSUM_KEY: self._checksum.text()})
         self._file.close()
         return self._sink.getvalue().to_pybytes()
 
     def _write_group(self) -> None:
         # Neighbours in an episode are alike, and compress best side by side.
         self._steps.sort(key=lambda step: step.episode)
-        self._file.write_table(self._table())
+        batch = self._batch()
+        table = self._table(batch)
+        self._file.write_table(table)
+        self._checksum.add(_plain_arrays(table) | {OBSERVATION: batch})
         self._steps = []
 
-    def _table(self) -> pa.Table:
+    def _batch(self) -> np.ndarray:
         batch = np.empty(len(self._steps), self._interface.row)
         for row, step in enumerate(self._steps):
             batch[row] = step.observation
+        return batch
+
+    def _table(self, batch: np.ndarray) -> pa.Table:
         arrays = self._interface.split(batch)
         plain = {
             name: pa.array([getattr(step, name) for step in self._steps], kind)
@@ -125,19 +150,29 @@ def read_header(source: Path | BinaryIO, what: str) -> RecordingHeader | None:
 def read_steps(source: Path | BinaryIO, what: str) -> Iterator[dict[str, np.ndarray]]:
     """A recorded file, some rows at a time, as an array for each field of `RecordedStep`.
 
-    `observation` is the interface's batch. A `version` that is not known is NaN.
+    `observation` is the interface's batch. A `version` that is not known is NaN. Some damage
+    shows only after the last rows.
     """
     with _opened(source, what) as file:
         if (header := _header(file, what)) is None:
             raise Damaged(f"{what} was not recorded by dqn, or has lost its header.")
-        interface = header.interface
+        interface, checksum = header.interface, _ValuesChecksum()
         for rows in file.iter_batches(rows_per_group(interface), use_threads=False):
             inputs = {
                 one.name: _from_column(rows[name], one)
                 for name, one in input_columns(interface).items()
             }
-            plain = {name: rows[name].to_numpy(zero_copy_only=False) for name in _PLAIN_COLUMNS}
-            yield plain | {OBSERVATION: interface.join(inputs)}
+            steps = _plain_arrays(rows) | {OBSERVATION: interface.join(inputs)}
+            checksum.add(steps)
+            yield steps
+        # A file that a user has filtered and saved again keeps its header, and loses this.
+        if file.metadata.metadata.get(CHECKSUM_KEY, checksum.text()) != checksum.text():
+            raise Damaged(f"{what} is damaged: its values do not fit their checksum.")
+
+
+def _plain_arrays(rows: pa.Table | pa.RecordBatch) -> dict[str, np.ndarray]:
+    arrays = {name: rows[name].to_numpy(zero_copy_only=False) for name in _PLAIN_COLUMNS}
+    return arrays | {"version": arrays["version"].astype(float)}
 
 
 @contextmanager
@@ -145,7 +180,7 @@ def _opened(source: Path | BinaryIO, what: str) -> Iterator[pq.ParquetFile]:
     try:
         with pq.ParquetFile(source, page_checksum_verification=True) as file:
             yield file
-    except (pa.ArrowException, OSError, KeyError, ValueError) as error:
+    except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
         if isinstance(error, OSError) and error.errno:  # the disk's fault, and not the file's
             raise
         raise Damaged(f"{what} is damaged: {' '.join(str(error).split())}") from None

@@ -35,9 +35,11 @@ def test_raw_screens_become_the_very_stacks_that_training_saw(game):
             np.testing.assert_array_equal(grey.step(*greys), expected)
 
 
-def test_a_frame_does_not_depend_on_the_screens_before_it():
+@pytest.mark.parametrize("has_opencv", [True, False])
+def test_a_frame_is_opencvs_whatever_screens_came_before_it(has_opencv, monkeypatch):
+    monkeypatch.setattr("serving.frames.find_spec", lambda name: has_opencv)
     rng, stacker = np.random.default_rng(0), FrameStacker()
-    for height in (210, 250, 210):
+    for height in (210, 250, 214, 230, 210):
         screen = np.zeros((height, 160), np.uint8, order="F")
         stacker.reset(screen)
         for count in rng.integers(80, size=100):
@@ -54,7 +56,7 @@ def test_colours_that_do_not_decide_the_greys_are_refused():
         FrameStacker().reset(ale.getScreenRGB())
 
 
-def test_a_new_game_forgets_the_last_and_other_images_are_refused():
+def test_a_new_episode_forgets_the_last_and_other_images_are_refused():
     stacker, white = FrameStacker(), np.full((210, 160), 255, np.uint8)
     with pytest.raises(BadInput, match="reset"):
         stacker.step(white, white)

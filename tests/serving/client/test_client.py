@@ -1,4 +1,3 @@
-import shutil
 import socket
 import subprocess
 import sys
@@ -17,7 +16,8 @@ from serving.client import Client, ServerError
 from serving.registry import Registry
 from serving.server import Server
 from serving.server.catalog import Catalog
-from tests.servers import Gate, model, right_q_values, stacks, wait_until
+from tests.homes import add_version
+from tests.servers import Gate, certificates, model, right_q_values, stacks, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -32,11 +32,11 @@ def free_address():
         return f"127.0.0.1:{free.getsockname()[1]}"
 
 
-@pytest.mark.parametrize("rows", [0, 1, 4, 64, 65, 1000])
-def test_a_batch_of_any_size_in_either_axis_order(server, rows):
+@pytest.mark.parametrize("rows", [0, 1, 4, 64, 65, 400])
+def test_a_batch_of_any_size_in_either_axis_order(server, connect, rows):
     batch = stacks(rows)
     expected = right_q_values(batch) if rows else np.zeros((0, 6), np.float32)
-    with Client("pong", server.address) as client:
+    with connect("pong", server.address) as client:
         for given in (batch, batch.transpose(0, 3, 1, 2)):
             actions, q_values, version = client.predict(given)
             np.testing.assert_array_equal(q_values, expected, strict=True)
@@ -59,8 +59,8 @@ def test_one_stack_for_the_only_model(server):
 
 def test_a_large_batch_comes_from_one_version_and_several_models_need_a_name(tmp_path):
     registry = Registry(tmp_path)
-    registry.add(model(), "pong")
-    registry.add(model("CartPole-v1"), "cartpole")
+    add_version(registry, model(), "pong")
+    add_version(registry, model("CartPole-v1"), "cartpole")
     batch = stacks(64 * 6)
     with (
         Server(registry.config_file, port=0, poll_seconds=0.02) as server,
@@ -70,7 +70,7 @@ def test_a_large_batch_comes_from_one_version_and_several_models_need_a_name(tmp
         gate = Gate(server)
         answer = pool.submit(client.predict, batch)
         wait_until(lambda: gate.sizes)
-        registry.add(model("pong", 1), "pong")
+        add_version(registry, model("pong", 1), "pong")
         wait_until(lambda: server.versions["pong"] == 2)
         gate.open.set()
         assert answer.result().version == 2
@@ -126,30 +126,20 @@ def test_a_client_that_came_too_early_waits_while_the_server_loads(free_address,
             np.testing.assert_array_equal(answer.result().q_values, right_q_values(stacks(1)))
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificates")
 def test_tls_proves_the_server(tmp_path):
-    def certificate(name):
-        files = tmp_path / f"{name}.pem", tmp_path / f"{name}.key"
-        command = (
-            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 "
-            "-subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-        )
-        arguments = [*command.split(), "-out", files[0], "-keyout", files[1]]
-        subprocess.run(arguments, check=True, capture_output=True)
-        return files
-
-    ours, other = certificate("ours"), certificate("other")
-    with Server(model(), port=0, tls=ours) as server:
-        with Client("pong", server.address, tls=ours[0]) as client:
+    (tmp_path / "other").mkdir()
+    ours, other = certificates(tmp_path), certificates(tmp_path / "other")
+    with Server(model(), port=0, tls=ours.server) as server:
+        with Client("pong", server.address, tls=ours.ca) as client:
             assert client.act(stacks(1)) == right_q_values(stacks(1)).argmax()
-        for tls in (False, True, other[0]):
+        for tls in (False, True, other.ca):
             with (
                 Client("pong", server.address, tls=tls, retry_seconds=0) as client,
                 pytest.raises(ServerError, match="not available"),
             ):
                 client.status()
     with pytest.raises(DqnError, match="certificate and key"):
-        Server(model(), port=0, tls=(ours[0], other[1])).start()
+        Server(model(), port=0, tls=(ours.server[0], other.server[1])).start()
 
 
 @pytest.mark.parametrize(
@@ -173,19 +163,16 @@ def test_what_is_no_address_is_refused(typed):
         address.split(typed)
 
 
-def test_the_client_loads_no_tensorflow_and_leaves_it_importable(server):
+def test_the_client_loads_no_tensorflow_and_works_on_after_it_is_imported(server):
     script = """
 import sys, numpy
 from serving.client import Client
-from serving import protos
-assert Client(server=sys.argv[1]).act(numpy.zeros((84, 84, 4), "uint8")) == 0
+client, black = Client(server=sys.argv[1]), numpy.zeros((84, 84, 4), "uint8")
+assert client.act(black) == 0
 loaded = {name.partition(".")[0] for name in sys.modules}
-assert not loaded & {"tensorflow", "tf_agents", "apache_beam"}, loaded
-import tensorflow as tf
-request = protos.predict_pb2.PredictRequest()
-request.inputs["x"].CopyFrom(tf.make_tensor_proto([3]))
-assert tf.make_ndarray(request.inputs["x"]) == [3]
-assert type(request.inputs["x"]) is type(tf.make_tensor_proto(1)) is protos.TensorProto
+assert not loaded & {"tensorflow", "tf_agents", "apache_beam", "pyarrow"}, loaded
+from tensorflow_serving.apis import predict_pb2
+assert "tensorflow" in sys.modules and client.act(black) == 0
 """
     subprocess.run([sys.executable, "-c", script, server.address], check=True)
 
