@@ -33,7 +33,7 @@ class FrameStacker:
         self._shrink = _Shrinker()
 
     def reset(self, screen: ArrayLike) -> np.ndarray:
-        """Start an episode. Returns its first stack, in which the three earlier frames are black."""
+        """Start an episode. Returns its first stack, whose three earlier frames are black."""
         self._stack = np.zeros((FRAME_SIZE, FRAME_SIZE, FRAME_STACK), np.uint8)
         return self.step(screen, screen)
 

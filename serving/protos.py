@@ -117,17 +117,24 @@ def _tensorflow_as_empty_package() -> Iterator[None]:
 
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
-with _tensorflow_as_empty_package():
-    from tensorflow.core.framework import types_pb2  # noqa: F401
-    from tensorflow.core.framework.tensor_pb2 import TensorProto  # noqa: F401
-    from tensorflow_serving.apis import (  # noqa: F401
-        get_model_metadata_pb2,
-        get_model_status_pb2,
-        model_service_pb2_grpc,
-        predict_pb2,
-        prediction_log_pb2,
-        prediction_service_pb2_grpc,
-    )
+
+def __getattr__(name: str) -> Any:
+    """The stock modules, for the server."""
+    if name != "TensorProto" and "_pb2" not in name:
+        raise AttributeError(name)
+    with _tensorflow_as_empty_package():
+        from tensorflow.core.framework import types_pb2  # noqa: F401
+        from tensorflow.core.framework.tensor_pb2 import TensorProto  # noqa: F401
+        from tensorflow_serving.apis import (  # noqa: F401
+            get_model_metadata_pb2,
+            get_model_status_pb2,
+            model_service_pb2_grpc,
+            predict_pb2,
+            prediction_log_pb2,
+            prediction_service_pb2_grpc,
+        )
+    globals().update(locals())
+    return locals()[name]
 
 
 def dtype_number(dtype: str) -> int:

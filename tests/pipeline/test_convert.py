@@ -1,4 +1,4 @@
-"""The files are read as an application would read them, and given observations of the test's own."""
+"""The files are read as an application would read them, and given other observations."""
 
 import shutil
 import warnings

@@ -58,10 +58,11 @@ def test_bad_input_is_named(dqn, catch_server, arguments, message):
 SHOP = """
 import gymnasium as gym
 import numpy as np
+from gymnasium import spaces
 
 class Shop(gym.Env):
-    action_space = gym.spaces.Discrete(3)
-    observation_space = gym.spaces.Dict(day=gym.spaces.Discrete(7), stock=gym.spaces.Box(0, 9, (2,)))
+    action_space = spaces.Discrete(3)
+    observation_space = spaces.Dict(day=spaces.Discrete(7), stock=spaces.Box(0, 9, (2,)))
 
     def __init__(self, days=2):
         self.days = days

@@ -15,7 +15,7 @@ from grpc_health.v1 import health_pb2
 from dqn_core.errors import BadInput
 from serving import protos
 from serving.client import AsyncClient, Client, ServerError, line, states_by_address
-from tests.servers import certificates
+from tests.certificates import certificates
 from tests.serving.client.stock import (
     Relay,
     Stock,
@@ -68,9 +68,11 @@ def test_a_large_batch_is_answered_while_pods_hold_different_versions(stock, con
 
 def test_versions_that_never_settle_end_in_an_error(stock):
     stock.version = itertools.count(1).__next__
-    with Client("pairs", stock.address, timeout=0.5) as client:
-        with pytest.raises(ServerError, match="Several versions"):
-            client.predict(ROWS)
+    with (
+        Client("pairs", stock.address, timeout=0.5) as client,
+        pytest.raises(ServerError, match="Several versions"),
+    ):
+        client.predict(ROWS)
 
 
 def test_a_server_whose_threads_are_all_taken_is_asked_again(stock, connect):
@@ -79,9 +81,11 @@ def test_a_server_whose_threads_are_all_taken_is_asked_again(stock, connect):
     with connect("pairs", stock.address) as client:
         assert client.act([1, 2]) == 1
     stock.fault = lambda request: busy
-    with connect("pairs", stock.address, retry_seconds=0.1) as client:
-        with pytest.raises(ServerError, match="Threadpool"):
-            client.act([1, 2])
+    with (
+        connect("pairs", stock.address, retry_seconds=0.1) as client,
+        pytest.raises(ServerError, match="Threadpool"),
+    ):
+        client.act([1, 2])
 
 
 @pytest.mark.parametrize(
@@ -180,9 +184,11 @@ def test_a_server_that_wants_a_certificate(tmp_path, dqn, connect, resolve):
     with running(Stock(), credentials=credentials) as stock:
         with connect("pairs", stock.address, tls=ca, certificate=own) as client:
             assert client.act([1, 2]) == 1
-        with connect("pairs", stock.address, tls=ca, retry_seconds=0) as client:
-            with pytest.raises(ServerError, match="client certificate"):
-                client.act([1, 2])
+        with (
+            connect("pairs", stock.address, tls=ca, retry_seconds=0) as client,
+            pytest.raises(ServerError, match="client certificate"),
+        ):
+            client.act([1, 2])
         with pytest.raises(BadInput, match="not a certificate and its"):
             connect("pairs", stock.address, tls=ca, certificate=(own[0], files.server[1]))
 

@@ -16,8 +16,9 @@ from serving.client import Client, ServerError
 from serving.registry import Registry
 from serving.server import Server
 from serving.server.catalog import Catalog
+from tests.certificates import certificates
 from tests.homes import add_version
-from tests.servers import Gate, certificates, model, right_q_values, stacks, wait_until
+from tests.servers import Gate, model, right_q_values, stacks, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +128,6 @@ def test_a_client_that_came_too_early_waits_while_the_server_loads(free_address,
 
 
 def test_tls_proves_the_server(tmp_path):
-    (tmp_path / "other").mkdir()
     ours, other = certificates(tmp_path), certificates(tmp_path / "other")
     with Server(model(), port=0, tls=ours.server) as server:
         with Client("pong", server.address, tls=ours.ca) as client:
