@@ -12,7 +12,9 @@ IMPORT = """
 import time
 started = time.perf_counter()
 import serving.client, serving.frames
-print(time.perf_counter() - started)
+imported = time.perf_counter()
+serving.client.Client("pong").close()
+print([imported - started, time.perf_counter() - imported])
 """
 
 
@@ -29,8 +31,10 @@ def measure(quick: bool) -> list[Figure]:
         subprocess.run([venv / "bin/pip", "install", "-q", source], check=True)
         size = _megabytes(venv) - empty
         python = venv / "bin/python", "-I", "-c", IMPORT
-        seconds = statistics.median(run_json(*python) for _ in range(3 if quick else 15))
+        runs = [run_json(*python) for _ in range(3 if quick else 15)]
+    seconds, first = map(statistics.median, zip(*runs, strict=True))
     return [
         Figure("The client alone, installed", size, "MB", limit=200, higher_is_better=False),
         Figure("Its import", seconds, "s", limit=0.3, higher_is_better=False),
+        Figure("Making the first Client", first, "s", higher_is_better=False),
     ]

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dqn_core.errors import BadInput
-from serving.contract import FRAME_SIZE, FRAME_STACK
 
+FRAME_SIZE, FRAME_STACK, FRAME_SKIP = 84, 4, 4
 SCREEN_WIDTH, USUAL_HEIGHT, AIR_RAID_HEIGHT = 160, 210, 250
 # The emulator's own weights for red, green and blue. OpenCV's are a grey level off in places.
 LUMINANCE = np.array([0.2989, 0.5870, 0.1140])

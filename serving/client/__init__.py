@@ -4,8 +4,8 @@ Client or AsyncClient -> conversation (what to ask, and when to ask again) -> li
 """
 
 from serving.client.clients import AsyncClient, Client
-from serving.client.conversation import ROWS_PER_REQUEST, Prediction
 from serving.client.line import Certificate, Tls
+from serving.client.prediction import ROWS_PER_REQUEST, Prediction
 from serving.client.replicas import states_by_address
 from serving.errors import ServerError
 

@@ -6,14 +6,22 @@ from typing import TYPE_CHECKING, Any, Self
 from numpy.typing import ArrayLike
 
 from serving.address import DEFAULT_SERVER
-from serving.client.conversation import Conversation, Prediction
 from serving.client.line import AsyncLine, BlockingLine, Certificate, Tls, finish
-from serving.contract import Interface, Manifest
+from serving.client.prediction import Prediction
 
 if TYPE_CHECKING:
+    from serving.client.conversation import Conversation
     from serving.client.recorder import AsyncRecorder, Recorder
+    from serving.contract import Interface, Manifest
 
 RETRY_SECONDS = 2
+
+
+def converse(*arguments: Any) -> "Conversation":
+    # It brings pydantic, which is as slow to load as all the rest. So the first client loads it.
+    from serving.client.conversation import Conversation
+
+    return Conversation(*arguments)
 
 
 class Client:
@@ -38,7 +46,7 @@ class Client:
         PEM files of the client's own certificate and key, for a server that asks for them.
         """
         self._line = BlockingLine(server, tls, certificate)
-        self._conversation = Conversation(self._line, name, version, timeout, retry_seconds)
+        self._conversation = converse(self._line, name, version, timeout, retry_seconds)
         self.server = self._line.server
 
     @property
@@ -46,11 +54,11 @@ class Client:
         return finish(self._conversation.name())
 
     @property
-    def interface(self) -> Interface:
+    def interface(self) -> "Interface":
         """The environment, the actions and the observations, which all versions share."""
         return finish(self._conversation.interface())
 
-    def manifest(self) -> Manifest:
+    def manifest(self) -> "Manifest":
         """The manifest of the version that answers now."""
         return finish(self._conversation.manifest())
 
@@ -102,16 +110,16 @@ class AsyncClient:
         certificate: Certificate | None = None,
     ) -> None:
         self._line = AsyncLine(server, tls, certificate)
-        self._conversation = Conversation(self._line, name, version, timeout, retry_seconds)
+        self._conversation = converse(self._line, name, version, timeout, retry_seconds)
         self.server = self._line.server
 
     async def name(self) -> str:
         return await self._conversation.name()
 
-    async def interface(self) -> Interface:
+    async def interface(self) -> "Interface":
         return await self._conversation.interface()
 
-    async def manifest(self) -> Manifest:
+    async def manifest(self) -> "Manifest":
         return await self._conversation.manifest()
 
     async def predict(self, observations: Any, action_mask: ArrayLike | None = None) -> Prediction:

@@ -5,7 +5,7 @@ import socket
 import time
 from collections import defaultdict
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import grpc
 import numpy as np
@@ -16,13 +16,11 @@ from dqn_core.errors import BadInput
 from dqn_core.files import check_name
 from serving import address, contract, protos
 from serving.client.line import Line
+from serving.client.prediction import BYTES_PER_REQUEST, ROWS_PER_REQUEST, Prediction
 from serving.contract import Interface, Manifest
 from serving.errors import ServerError
 from serving.observations import as_batch
 from serving.protos import MESSAGES
-
-# A request stays within TF Serving's batch size and gRPC's default message size.
-ROWS_PER_REQUEST, BYTES_PER_REQUEST = 64, 2**21
 
 # A server that is shutting down cancels the calls that it has not begun, and TF Serving is
 # exhausted whenever all its threads are waiting for a batch.
@@ -37,12 +35,6 @@ SERVICES = ("ModelService", "PredictionService")
 
 # Not the shared generator: a call must not change the course of a seeded program.
 _chance = random.SystemRandom()
-
-
-class Prediction(NamedTuple):
-    actions: np.ndarray  # int64 [N]
-    q_values: np.ndarray  # float32 [N, actions]
-    version: int
 
 
 class Conversation:

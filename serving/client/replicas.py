@@ -8,8 +8,7 @@ from contextlib import closing
 from grpc import StatusCode
 
 from serving import address
-from serving.client.clients import RETRY_SECONDS
-from serving.client.conversation import Conversation
+from serving.client.clients import RETRY_SECONDS, converse
 from serving.client.line import BlockingLine, Certificate, Tls, finish
 from serving.errors import ServerError
 
@@ -55,7 +54,7 @@ def states_by_address(
 
 def _states(line: BlockingLine, name: str, timeout: float) -> dict[int, str]:
     try:
-        return finish(Conversation(line, name, None, timeout, RETRY_SECONDS).status())
+        return finish(converse(line, name, None, timeout, RETRY_SECONDS).status())
     except ServerError as error:
         if error.code != StatusCode.NOT_FOUND:
             raise
