@@ -2,7 +2,7 @@
 
 Each command is timed as a whole process, as a user types it, and as its Python call. A figure is
 the median of three tries, except for publish and prune, which are timed once. The publish is the
-whole gate on Catch, an equal model against the reference over 100 games a side, so nearly all of
+whole gate on Catch, an equal model against the reference over 200 episodes a side, so nearly all of
 it is loading TensorFlow. The earlier versions are copies of one small export. The prune deletes
 all but three. Commands that need no TensorFlow must answer within a second.
 """
@@ -19,7 +19,7 @@ from pipeline.release.gate import publish
 from pipeline.release.prune import prune
 from pipeline.release.status import status
 from serving.history import Score
-from serving.registry import LEDGER_NAME, Registry
+from serving.registry import Registry
 
 NAME = "catch"
 
@@ -68,9 +68,11 @@ def _calls(home: Path, model: Path) -> dict[str, Callable[[], object]]:
 
 def _fill(registry: Registry, model: Path, versions: int) -> None:
     """The files and the history that so many publishes leave, written in one go."""
-    registry.add(model, NAME)
-    ledger = registry.read()
-    [first] = ledger.events
+    from tests.homes import add_version
+
+    add_version(registry, model, NAME)
+    history = registry.read()
+    [first] = history.events
     events = []
     for version in range(2, versions + 1):
         shutil.copytree(registry.path(NAME, 1), registry.path(NAME, version))
@@ -78,5 +80,5 @@ def _fill(registry: Registry, model: Path, versions: int) -> None:
         scores = tuple(Score(model_id=i, seed=version, games=100, mean=1) for i in (ours, theirs))
         changes = {"version": version, "model_id": ours, "scores": scores, "reason": "x" * 170}
         events.append(first.model_copy(update=changes))
-    (registry.dir / LEDGER_NAME).write_text(ledger.after(*events).model_dump_json())
+    registry.history_files.write(history.after(*events))
     registry.init()

@@ -1,9 +1,18 @@
 """Homes with a past, made without TensorFlow: the registry never looks inside a model."""
 
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from serving.contract import MANIFEST_FILE, TODAY, Interface, Manifest, Training
+from serving.contract import (
+    CHECKSUMS_FILE,
+    MANIFEST_FILE,
+    TODAY,
+    Checksums,
+    Interface,
+    Manifest,
+    Training,
+)
 from serving.history import Score
 from trainer.runs.folder import Run, RunState
 
@@ -32,6 +41,8 @@ def hollow_model(folder, number):
     for file in (MANIFEST_FILE, "saved_model.pb", "variables/variables.index"):
         (model_dir / file).parent.mkdir(parents=True, exist_ok=True)
         (model_dir / file).write_text(manifest.dump())
+    (model_dir / CHECKSUMS_FILE).unlink(missing_ok=True)
+    (model_dir / CHECKSUMS_FILE).write_text(Checksums.of(model_dir).dump())
     return model_dir
 
 
@@ -68,3 +79,13 @@ def contents(folder):
     """Every file's bytes, by its path. Locks hold no data."""
     files = (file for file in folder.rglob("*") if file.is_file() and file.name != ".lock")
     return {file.relative_to(folder): file.read_bytes() for file in files}
+
+
+class NoProbe(nullcontext):
+    """Stands in for the gate's probe, which takes seconds, where a test is about something else."""
+
+    def __enter__(self):
+        return self
+
+    def passed(self):
+        return True

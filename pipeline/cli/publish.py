@@ -5,34 +5,34 @@ from typing import Annotated
 import typer
 
 from pipeline.cli import output
+from pipeline.cli.gate_options import BUDGET_HELP, MinScore, Name, Rivals, Workers
 from pipeline.cli.options import Home, Json, count_option
-from pipeline.release.gate import EPISODES, REFUSED, publish
 
 
 def command(
     model_dir: Annotated[Path, typer.Argument(help="An exported model.")],
-    name: Annotated[
-        str | None, typer.Option(help="The name to serve it under. Default: its game's.")
-    ] = None,
-    episodes: Annotated[
-        int, count_option("The most games a side. A plain case is decided in fewer.")
-    ] = EPISODES,
+    name: Name = None,
+    episodes: Annotated[int | None, count_option(BUDGET_HELP)] = None,
+    against: Rivals = None,
+    min_score: MinScore = None,
     force: Annotated[
         bool, typer.Option("--force", help="Publish whatever it scores. This is recorded.")
     ] = False,
-    workers: Annotated[
-        int | None, count_option("Processes that play. Default: one a core.")
-    ] = None,
+    workers: Workers = None,
     home: Home = None,
     as_json: Json = False,
 ) -> None:
     """Make a model live, if it passes the gate. Exits with 3 if it does not."""
-    with output.progress("Gate", "games") as progress:
+    from pipeline.release.gate import REFUSED, publish
+
+    with output.progress("Gate", "episodes") as progress:
         result = publish(
             model_dir,
             home=home,
             name=name,
             episodes=episodes,
+            against=against or (),
+            min_score=min_score,
             force=force,
             workers=workers,
             progress=progress,

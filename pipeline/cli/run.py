@@ -5,6 +5,7 @@ import typer
 
 from dqn_core.errors import BadInput
 from pipeline.cli import output
+from pipeline.cli.gate_options import BUDGET_HELP, MinScore, Name, Rivals, Workers
 from pipeline.cli.options import Home, Json, count_option
 from pipeline.cli.training_options import with_training_options
 
@@ -14,18 +15,17 @@ def command(
     context: typer.Context,
     training: dict[str, Any],
     episodes: Annotated[
-        int | None, count_option("Games to evaluate on, and the most for the gate. Default: 100.")
+        int | None, count_option("Episodes for the report, not for the gate. Default: 100.")
     ] = None,
-    name: Annotated[
-        str | None, typer.Option(help="The name to serve it under. Default: its game's.")
-    ] = None,
+    name: Name = None,
+    gate_episodes: Annotated[int | None, count_option(BUDGET_HELP)] = None,
+    against: Rivals = None,
+    min_score: MinScore = None,
     publish: Annotated[bool, typer.Option(help="Make the model live if the gate lets it.")] = True,
     demo: Annotated[
-        bool, typer.Option("--demo", help="End with a game through the embedded server.")
+        bool, typer.Option("--demo", help="End with an episode through the embedded server.")
     ] = False,
-    workers: Annotated[
-        int | None, count_option("Processes that evaluate. Default: one for each core.")
-    ] = None,
+    workers: Workers = None,
     home: Home = None,
     as_json: Json = False,
 ) -> None:
@@ -44,6 +44,9 @@ def command(
         home=home,
         episodes=episodes,
         name=name,
+        gate_episodes=gate_episodes,
+        against=against or (),
+        min_score=min_score,
         publish_model=publish,
         workers=workers,
         beam_args=context.obj,
@@ -73,7 +76,7 @@ def command(
         lines += [
             "Next:",
             f"  {output.command_line('serve', *at_home)} &",
-            f"  {output.command_line('play', '--model', publication.name, '--video', 'game.mp4')}",
+            f"  {output.command_line('play', '--model', publication.name, '--video', 'play.mp4')}",
         ]
     output.show(result, as_json, *lines)
     if publication and publication.refused:

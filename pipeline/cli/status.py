@@ -7,7 +7,7 @@ import typer
 from rich.console import RenderableType
 from rich.table import Table
 
-from pipeline.cli import output
+from pipeline.cli import output, remote
 from pipeline.cli.options import Home, Json, count_option
 from pipeline.release.status import (
     MAX_AGE_HOURS,
@@ -19,17 +19,25 @@ from pipeline.release.status import (
 )
 from trainer.runs.folder import UNFINISHED
 
+MARKS = ("forced", "estimated", "withdrawn", "pruned", "lost")
+
 
 def command(
     server: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Also ask what this server has loaded.")
     ] = None,
-    tls: Annotated[bool, typer.Option("--tls", help="Reach the server over TLS.")] = False,
-    tls_ca: Annotated[
-        Path | None, typer.Option(help="Use TLS, and trust the authority in this PEM file.")
+    tls: remote.UseTls = False,
+    ca_file: Annotated[
+        Path | None,
+        typer.Option(
+            "--ca-file", "--tls-ca", help="Use TLS, and trust the authority in this PEM file."
+        ),
     ] = None,
+    tls_cert: remote.TlsCert = None,
+    tls_key: remote.TlsKey = None,
     check: Annotated[
-        bool, typer.Option("--check", help="Exit with 1 if there is a problem, for an alert.")
+        bool,
+        typer.Option("--check", help="Verify every file, and exit with 1 if there is a problem."),
     ] = False,
     max_age: Annotated[
         float, typer.Option(metavar="HOURS", help="No successful run in this long is a problem.")
@@ -43,7 +51,13 @@ def command(
 ) -> None:
     """Show the runs, what is live and why, and the history."""
     found = status(
-        home, server=server, tls=tls_ca or tls, max_age_hours=max_age, max_refusals=max_refusals
+        home,
+        server=server,
+        tls=ca_file or tls,
+        certificate=remote.certificate(tls_cert, tls_key),
+        verify=check,
+        max_age_hours=max_age,
+        max_refusals=max_refusals,
     )
     output.show(vars(found), as_json, *_describe(found, max(last, 1)))
     if check and found.problems:
@@ -54,17 +68,20 @@ def _describe(found: Status, last: int) -> Iterator[RenderableType]:
     yield f"Home: {found.home}"
     if found.serving_root != str(found.home / "models"):
         yield f"TF Serving is told to look in {found.serving_root}. `dqn init` can change that."
-    if not found.models:
+    if not (found.models or found.damage):
         yield "Nothing has been published."
     for model in found.models:
         yield f"\n{model.name}: {_headline(model)}\n{model.reason}"
         yield from _table(
-            ("version", "published (UTC)", "score", "games", "model", "notes"),
+            ("version", "published (UTC)", "score", "episodes", "model", "notes"),
             _version_rows(model, last),
         )
     yield from _table(
-        ("run", "updated (UTC)", "steps", "outcome"),
-        [(run.run_id, run.updated, run.steps, _outcome(run)) for run in found.runs[-last:]],
+        ("run", "updated (UTC)", "steps", "score", "outcome"),
+        [
+            (run.run_id, run.updated, run.steps, _score(run), _outcome(run))
+            for run in found.runs[-last:]
+        ],
     )
     yield from _table(
         ("history (UTC)", "name", "action", "version", "reason"),
@@ -72,6 +89,8 @@ def _describe(found: Status, last: int) -> Iterator[RenderableType]:
     )
     for problem in found.problems:
         yield f"\nProblem: {problem}"
+    if found.damage:
+        yield f"\nTo mend the damage: {output.command_line('repair', '--home', found.home)}"
 
 
 def _headline(model: ModelStatus) -> str:
@@ -81,6 +100,14 @@ def _headline(model: ModelStatus) -> str:
     if model.held:
         parts.append(f"held until `dqn release {model.name}`")
     return "; ".join(parts)
+
+
+def _score(run: RunStatus) -> str:
+    if run.score_from == "evaluation":
+        return _cell(run.score)
+    if run.estimate is not None:
+        return f"none; estimated {_cell(run.estimate)}"
+    return "" if run.score is None else f"{_cell(run.score)} in training"
 
 
 def _outcome(run: RunStatus) -> str:
@@ -96,7 +123,7 @@ def _version_rows(model: ModelStatus, last: int) -> list[tuple[object, ...]]:
     for each in model.versions:
         if each.version in shown:
             notes = [role for role, version in roles.items() if version == each.version]
-            notes += [mark for mark in ("forced", "withdrawn", "pruned") if getattr(each, mark)]
+            notes += [mark for mark in MARKS if getattr(each, mark)]
             rows.append(
                 (
                     each.version,

@@ -12,9 +12,12 @@ from typing import Self
 from dqn_core.errors import BadInput, DqnError
 
 TIMEOUT_SECONDS = 600
+ROWS = 8
 # Not 1, which is Python's own status for a failure that says nothing about the model.
 UNFIT = 3
 CRASHES = (-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGFPE, -signal.SIGBUS)
+# As the servers run a model, whatever the caller has set for training.
+AS_SERVED = {"TF_ENABLE_ONEDNN_OPTS": "0", "CUDA_VISIBLE_DEVICES": "-1"}
 
 
 class Unfit(Exception):
@@ -33,10 +36,11 @@ class Probe:
     def __enter__(self) -> Self:
         self._deadline = time.monotonic() + TIMEOUT_SECONDS
         self._output = tempfile.TemporaryFile("w+", errors="replace")
+        python_path = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]
         # -P keeps a `pipeline.py` in the user's folder from standing in for this package.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, self._model_dir],
-            env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])},
+            env=os.environ | AS_SERVED | {"PYTHONPATH": os.pathsep.join(filter(None, python_path))},
             stdin=subprocess.DEVNULL,
             stdout=self._output,
             stderr=subprocess.STDOUT,
@@ -72,18 +76,24 @@ def _examine(model_dir: Path) -> None:
     """Do what a server does with a new version. Loading already checks the manifest."""
     import numpy as np
 
+    from serving.contract import ACTION_MASK
+    from serving.observations import noise
     from serving.policy import Policy
 
     policy = Policy(model_dir, threads=1)
     policy.warm_up()
     interface = policy.manifest.interface
-    top = 256 if interface.observation_dtype == "uint8" else 1
-    noise = np.random.default_rng(0).uniform(0, top, (8, *interface.observation_shape))
-    actions, q_values = policy.run(noise.astype(interface.observation_dtype))
+    batch = noise(interface, ROWS, high=1)
+    if interface.masked:  # each row is left one action, in turn
+        count = len(interface.actions)
+        batch[ACTION_MASK] = np.arange(count) == np.arange(ROWS)[:, None] % count
+    actions, q_values = policy.run(batch)
     if not np.isfinite(q_values).all():
         raise BadInput("The model gives Q-values that are not finite.")
     if not np.array_equal(actions, q_values.argmax(axis=1)):
         raise BadInput("The model's actions are not those with its highest Q-values.")
+    if interface.masked and not batch[ACTION_MASK][np.arange(ROWS), actions].all():
+        raise BadInput("The model takes actions that the mask forbids.")
 
 
 if __name__ == "__main__":

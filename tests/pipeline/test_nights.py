@@ -2,6 +2,7 @@
 
 import signal
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 
@@ -44,11 +45,11 @@ def test_three_nights_add_up_through_an_eviction_a_prune_and_a_rollback(dqn, tmp
     assert second["version"] == 2
 
     # A scheduler that missed the success tries once more: every stage is skipped.
-    written = Run(home, second["run_id"]).report.stat().st_mtime_ns
+    written = Path(second["report"]).stat().st_mtime_ns
     again = dqn(*NIGHT, "--run-id", second["run_id"])
     assert (again["train_seconds"], again["evaluation"]["new_episodes"]) == (0, 0)
     assert (again["version"], again["publication"]["changed"]) == (2, False)
-    assert Run(home, second["run_id"]).report.stat().st_mtime_ns == written
+    assert Path(second["report"]).stat().st_mtime_ns == written
 
     # The third night still trains after a rollback, but waits for the release.
     assert dqn("prune", "--keep", 0)["removed"] == [str(Run(home, first["run_id"]).checkpoints)]

@@ -18,24 +18,24 @@ def test_one_command_learns_evaluates_publishes_and_serves(dqn, tmp_path):
     assert (result["steps"], result["version"]) == (10_000, 1)
     assert result["evaluation"]["mean"] >= 0.9  # random play scores about -0.45
     assert result["played"]["score"] == 1
-    assert len((run.evaluation / "episodes.jsonl").read_text().splitlines()) == 50
+    assert len((run.dir / "evaluation" / "episodes.jsonl").read_text().splitlines()) == 50
     assert "<html" in Path(result["report"]).read_text()
     assert run.state().outcome == "succeeded"
 
     # A retry finds every stage finished.
-    written = run.report.stat().st_mtime_ns
+    written = (run.dir / "report.html").stat().st_mtime_ns
     again = dqn(*command, "--steps", "10_000")
     assert (again["train_seconds"], again["version"]) == (0, 1)
     assert again["evaluation"]["mean"] == result["evaluation"]["mean"]
-    assert run.report.stat().st_mtime_ns == written
+    assert (run.dir / "report.html").stat().st_mtime_ns == written
 
     # An extended run's model gets an evaluation and a report of its own.
-    old = json.loads((run.evaluation / "summary.json").read_text())["manifest"]["id"]
+    old = json.loads((run.dir / "evaluation" / "summary.json").read_text())["manifest"]["id"]
     extended = dqn(*command, "--steps", 10_400, "--no-publish")
-    new = json.loads((run.evaluation / "summary.json").read_text())["manifest"]["id"]
+    new = json.loads((run.dir / "evaluation" / "summary.json").read_text())["manifest"]["id"]
     assert (extended["run_id"], extended["version"]) == (run.id, None)
     assert old != new == api.Policy(run.model).manifest.id
-    assert new in run.report.read_text()
+    assert new in (run.dir / "report.html").read_text()
 
 
 @pytest.mark.parametrize(

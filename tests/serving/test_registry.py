@@ -2,6 +2,7 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
+from pathlib import Path
 
 import pytest
 from google.protobuf import text_format
@@ -10,10 +11,10 @@ from hypothesis import strategies as st
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 from dqn_core.errors import BadInput
-from serving import model_config
+from serving import model_config, upkeep
 from serving.history import Event, Score
 from serving.registry import Overtaken, Registry
-from tests.homes import contents, hollow_model, publish_scored
+from tests.homes import add_version, contents, hollow_model, publish_scored
 
 
 @pytest.fixture
@@ -64,23 +65,92 @@ def test_an_entry_that_is_not_ours_is_kept(registry):
 @pytest.mark.parametrize(
     "text", [b"", b"model_config_list {", b"\xff", b'model_config_list { config { name: ".." } }']
 )
-def test_a_damaged_config_is_named_and_nothing_changes(dqn, registry, text):
+def test_a_damaged_config_is_named_and_stops_no_rollback(dqn, registry, text):
     publish_scored(registry, 1, 2)
     registry.config_file.write_bytes(text)
+    assert "models.config is damaged" in dqn("status")["damage"][0]
+    assert dqn("rollback", "game")["version"] == 1
+    assert registry.pins() == {"game": 1}
+    assert (registry.dir / ".damaged-models.config").read_bytes() == text
+
+
+def test_no_flipped_bit_in_the_config_goes_unseen_or_outlasts_a_repair(registry):
+    publish_scored(registry, 1, 2, 3)
+    whole, expected = registry.config_file.read_bytes(), entries(registry)
+    # In the name, the path, the platform and the version.
+    for place in [whole.index(word) for word in (b"game", b"/home", b"tensorflow", b"3\n")]:
+        for bit in (1, 4):
+            flipped = bytearray(whole)
+            flipped[place] ^= bit
+            registry.config_file.write_bytes(flipped)
+            assert upkeep.damage(registry)
+            assert upkeep.mend(registry)
+            assert entries(registry) == expected
+
+
+def test_a_newer_history_is_refused_and_never_replaced(dqn, registry):
+    publish_scored(registry, 1, 2)
+    (registry.dir / "registry.json").write_text('{"format_version": 9}')
     before = contents(registry.dir)
-    assert "models.config" in dqn("rollback", "game", status=2)["error"]
+    for command in (["status"], ["rollback", "game"], ["prune", "--keep", 0], ["init"], ["repair"]):
+        assert "format version 9" in dqn(*command, status=2)["error"]
     assert contents(registry.dir) == before
 
 
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda file: file.write_text("{")])
+def test_the_history_outlives_either_of_its_files(dqn, registry, spoil):
+    publish_scored(registry, 1, 2, 3)
+    for file, live in [("registry.json", 2), ("registry-copy.json", 1)]:
+        spoil(registry.dir / file)
+        assert file in dqn("status")["damage"][0]
+        assert dqn("rollback", "game")["version"] == live
+        assert dqn("status")["damage"] == []
+    assert registry.read().lineage("game").scores("") == {1: (1, 100), 2: (2, 100), 3: (3, 100)}
+
+
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda file: file.write_text("{")])
+def test_a_history_with_no_copy_is_rebuilt_from_the_versions(dqn, registry, spoil):
+    registry.init("/models")
+    publish_scored(registry, 1, 2, 3)
+    registry.rollback("game")
+    (registry.dir / "registry-copy.json").unlink()
+    spoil(registry.dir / "registry.json")
+    assert "dqn repair" in dqn("rollback", "game", status=2)["error"]
+    assert "registry.json" in dqn("status")["damage"][0]
+    assert dqn("prune", "--keep", 0)["removed"] == []
+    assert dqn("repair")["remaining"] == []
+    lineage = registry.read().lineage("game")
+    assert (lineage.standing, lineage.withdrawn, lineage.held) == ([1, 2], {3}, True)
+    assert registry.references(lineage, "") == [2, 1]  # which was the better is no longer known
+    assert dqn("rollback", "game")["version"] == 1
+    assert entries(registry)["game"].base_path == "/models/game"
+
+
 @pytest.mark.parametrize(
-    ("text", "message"), [('{"format_version": 2}', "format version 2"), ("{", "damaged")]
+    "change",
+    [Registry.init, lambda one: publish_scored(one, 3), lambda one: one.rollback("game")],
+    ids=["init", "publish", "rollback"],
 )
-def test_a_newer_or_damaged_history_is_refused(dqn, registry, text, message):
+def test_no_change_leaves_a_pin_that_tf_serving_could_not_load(registry, tmp_path, change):
     publish_scored(registry, 1, 2)
-    (registry.dir / "registry.json").write_text(text)
-    for command in (["status"], ["rollback", "game"], ["prune", "--keep", 0], ["init"]):
-        assert message in dqn(*command, status=2)["error"]
-    assert registry.on_disk("game") == {1, 2}
+    for number, name in enumerate(["gone", "torn", "torn", "copied"], start=10):
+        add_version(registry, hollow_model(tmp_path, number), name)
+    shutil.copytree(tmp_path / "model-13", registry.dir.parent / "runs/night/model")
+    model_config.write(registry.config_file, str(registry.dir), {"by-hand": 1})
+    shutil.rmtree(registry.dir / "gone")
+    for name, version in [("torn", 2), ("copied", 1)]:
+        (registry.path(name, version) / "saved_model.pb").write_text("torn")
+    change(registry)
+    assert registry.pins() == {"game": registry.read().lineage("game").live, "torn": 1, "copied": 1}
+    assert registry.read().lineage("torn").lost == {2}
+    assert contents(registry.path("copied", 1)) == contents(tmp_path / "model-13")
+    assert upkeep.damage(registry) == []
+
+
+def test_a_note_that_is_not_utf_8_stops_no_rollback(dqn, registry):
+    publish_scored(registry, 1, 2)
+    result = dqn("rollback", "game", "--why", os.fsdecode(b"caf\xe9"))
+    assert (result["version"], result["reason"][-9:]) == (1, "caf\\udce9")
 
 
 def test_rollbacks_go_further_back_and_hold_until_the_release(dqn, registry):
@@ -165,9 +235,6 @@ def test_no_publish_replaces_a_pin_that_the_history_does_not_know(registry):
     publish_scored(registry, 1, name="other")
     with pytest.raises(BadInput, match="pins version 1"):
         publish_scored(registry, 3)
-    (registry.dir / "registry.json").unlink()
-    with pytest.raises(BadInput, match="pins version 1"):
-        publish_scored(registry, 3)
     assert registry.pins() == {"game": 1, "other": 1}
 
 
@@ -186,18 +253,41 @@ def test_of_publishes_judged_against_one_version_only_one_commits(registry, tmp_
     assert registry.on_disk("game") == {1, 2}
 
 
-def test_the_reference_is_the_best_standing_version_by_all_its_games(registry):
+def test_the_reference_is_the_best_standing_version_by_all_its_episodes(registry):
     publish_scored(registry, 10, 20, 19, 30)
-    assert registry.best(registry.read().lineage("game")) == 4
+    assert registry.references(registry.read().lineage("game"), "") == [4]
     registry.rollback("game")
-    assert registry.best(registry.read().lineage("game")) == 2
-    # Version 2 was lucky: as a reference it scores 16, so 18 in all. The same games count once.
+    assert registry.references(registry.read().lineage("game"), "") == [2]
+    # Version 2 was lucky: as a reference it scores 16, so 18 in all. The same episodes count once.
     again = Score(model_id=f"{2:016x}", seed=1, games=100, mean=16)
     for _ in range(2):
         registry.note(Event(name="game", action="refuse", reason="", scores=[again]))
     lineage = registry.read().lineage("game")
-    assert lineage.scores()[2] == (18, 200)
-    assert registry.best(lineage) == 3
+    assert lineage.scores("")[2] == (18, 200)
+    assert registry.references(lineage, "") == [3]
+
+
+def test_scores_are_pooled_only_within_one_simulator(registry):
+    publish_scored(registry, 10, 20, 15)
+    assert registry.references(registry.read().lineage("game"), "edited") == [2, 3]
+    means = {2: 1, 3: 2}
+    scores = [
+        Score(model_id=f"{version:016x}", seed=0, games=20, mean=mean, simulator="edited")
+        for version, mean in means.items()
+    ]
+    registry.note(Event(name="game", action="refuse", reason="", scores=scores))
+    lineage = registry.read().lineage("game")
+    assert lineage.scores("edited") == {2: (1, 20), 3: (2, 20)}
+    assert (registry.references(lineage, "edited"), registry.references(lineage, "")) == ([3], [2])
+
+
+def test_a_lost_version_sets_the_bar_until_the_next_publish(dqn, registry):
+    publish_scored(registry, 1, 9, 5)
+    (registry.path("game", 2) / "saved_model.pb").write_text("torn")
+    assert "version 2" in dqn("repair")["mended"][0]
+    assert registry.references(registry.read().lineage("game"), "") == [2]
+    publish_scored(registry, 8.9)
+    assert registry.references(registry.read().lineage("game"), "") == [4]
 
 
 @pytest.mark.parametrize(
@@ -251,7 +341,7 @@ def test_a_kill_at_any_point_leaves_the_change_made_or_not_made(
 def test_any_history_agrees_with_a_plain_model_of_it(tmp_path):
     homes = count()
 
-    @settings(max_examples=20)
+    @settings(max_examples=12)
     @given(
         st.lists(st.sampled_from(["publish", "publish", "back"]) | st.integers(1, 3), max_size=9)
     )

@@ -4,8 +4,9 @@ import time
 import pytest
 
 from serving import model_config
+from serving.history import Event
 from serving.registry import Registry
-from tests.homes import contents, past_run, publish_scored
+from tests.homes import add_version, contents, hollow_model, past_run, publish_scored
 from trainer.runs.folder import Run
 
 
@@ -48,7 +49,7 @@ def test_superseded_runs_lose_only_their_checkpoints(dqn, home):
     with past_run(home, "taken-up-again", 9).locked():
         assert dqn("prune", "--keep", 0)["removed"] == [str(old.checkpoints)]
     assert with_checkpoints(home) == everything - {"old"} | {"taken-up-again"}
-    assert old.report.exists()
+    assert (old.dir / "report.html").exists()
     assert old.model.exists()
 
 
@@ -65,11 +66,12 @@ def test_whole_runs_go_only_when_asked_and_never_the_one_to_continue(dqn, home):
     assert {path.name for path in (home / "runs").iterdir()} == kept | {"recent"}
 
 
-def test_nothing_goes_while_a_run_cannot_be_read(dqn, home):
+def test_no_checkpoint_goes_while_a_run_cannot_be_read(dqn, home):
     past_run(home, "its-parent-perhaps", 9)
     past_run(home, "torn", 8).dir.joinpath("run.json").write_text("{")
     past_run(home, "latest", 1)
-    assert "torn is damaged" in dqn("prune", "--keep", 1, status=2)["error"]
+    publish_scored(Registry(home), 1, 2, 3)
+    assert dqn("prune", "--keep", 1)["removed"] == [str(Registry(home).path("game", 1))]
     assert len(with_checkpoints(home)) == 3
 
 
@@ -86,13 +88,31 @@ def test_a_dry_run_says_the_same_and_deletes_nothing(dqn, home):
 
 
 def test_only_old_drafts_are_cleared(dqn, home):
-    fresh, old = home / "models/.staging-fresh", home / "models/game/.staging-old"
-    for draft in (fresh, old):
-        draft.mkdir(parents=True)
-    os.utime(old, (0, time.time() - 8 * 86_400))
-    assert dqn("prune")["removed"] == [str(old)]
-    assert fresh.exists()
-    assert not old.exists()
+    fresh = home / "models/.staging-fresh"
+    folders = ["models/game", "runs/night", "runs/night/checkpoints/replay", "verdicts/game"]
+    old = [home / folder / ".staging-old" for folder in folders]
+    for draft in (fresh, *old):
+        (draft / ".staging-inner").mkdir(parents=True)
+    for draft in old:
+        for path in (draft, draft / ".staging-inner"):
+            os.utime(path, (0, time.time() - 8 * 86_400))
+    assert dqn("prune")["removed"] == list(map(str, old))
+    assert list(home.rglob(".staging-*")) == [fresh, fresh / ".staging-inner"]
+
+
+def test_a_verdicts_episodes_stay_as_long_as_its_version(dqn, home, tmp_path):
+    registry = Registry(home)
+    for trial in ("1", "2", "3", "4", "5", "old-refusal", "refusal", "unfinished"):
+        (home / "verdicts/game" / trial).mkdir(parents=True)
+        evidence = f"verdicts/game/{trial}"
+        if trial.isdigit():
+            add_version(registry, hollow_model(tmp_path, int(trial)), "game", evidence=evidence)
+        elif "refusal" in trial:
+            registry.note(Event(name="game", action="refuse", reason="", evidence=evidence))
+    dqn("prune", "--keep", 1)
+    left = {folder.name for folder in home.glob("verdicts/game/*")}
+    assert left == {"3", "4", "5", "refusal", "unfinished"}
+    assert registry.on_disk("game") == {3, 4, 5}
 
 
 def test_bad_limits_are_refused_and_no_home_is_made(dqn, home):

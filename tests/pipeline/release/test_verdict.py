@@ -1,89 +1,168 @@
+"""The gate's statistics: against exact results, and in simulations of whole trials."""
+
 import numpy as np
 import pytest
 from scipy import stats
 
-from pipeline.release.verdict import judge, looks
+from pipeline.release.bars import RANDOM_PLAY, Bar, asked_bars
+from pipeline.release.gate import BUDGET, FIRST_BUDGET
+from pipeline.release.trial import Trial
+from pipeline.release.verdict import RISK, Look, Margin, looks, margin
 
-TRIALS = 1000
-
-
-def simulate(candidate, reference, random, episodes=100):
-    """How often the gate passes, and its mean number of games. Each side draws its own scores."""
-    rng = np.random.default_rng(0)
-    verdicts = []
-    for _ in range(TRIALS):
-        ours, theirs = candidate(rng, episodes), reference(rng, episodes)
-        judged = (judge(ours[:n], theirs[:n], random, last=n == episodes) for n in looks(episodes))
-        verdicts.append(next(filter(None, judged)))
-    return np.mean([v.passed for v in verdicts]), np.mean([v.games for v in verdicts])
+REFERENCE = Bar("no worse than the reference", "reference", rival="reference")
 
 
-def normal(mean, deviation):
-    return lambda rng, games: rng.normal(mean, deviation, games)
+def normal(mean, deviation=0):
+    return lambda rng, n: rng.normal(mean, deviation, n)
 
 
-def test_the_bound_and_the_threshold_by_hand():
-    # The differences are -1, 0, 1, 0: their standard error is 0.408, and Student's t is 2.353.
-    verdict = judge(np.array([9.0, 20, 31, 20]), np.array([10.0, 20, 30, 20]), random=0, last=True)
-    assert verdict.lower_bound == pytest.approx(-0.9608, abs=1e-4)
-    assert verdict.threshold == -1
-    assert verdict.passed
-    assert not judge(np.array([9.0, 20, 31, 20]), np.array([10.0, 20, 30, 20]), 1, last=True).passed
+def wins(chance, loss=-1.0):
+    return lambda rng, n: np.where(rng.random(n) < chance, 1.0, loss)
 
 
-def test_the_bound_is_that_of_a_paired_t_test():
-    ours, theirs = np.random.default_rng(0).normal(10, 3, (2, 50))
-    expected = stats.ttest_rel(ours, theirs, alternative="greater").confidence_interval(0.95).low
-    assert judge(ours, theirs, 0, last=True).lower_bound == pytest.approx(expected)
+def student(mean, scale, freedom):
+    return lambda rng, n: mean + scale * rng.standard_t(freedom, n)
 
 
-def test_a_tie_passes_beside_a_good_reference_but_does_not_beat_random_play():
-    scores = np.full(100, 21.0)
-    assert judge(scores, scores, random=-21, last=True).passed
-    assert not judge(scores, scores, random=21, last=True).passed
+def lognormal(mean, scale, sigma):
+    """A negative scale has the long tail below."""
+    return lambda rng, n: mean + scale * (rng.lognormal(-(sigma**2) / 2, sigma, n) - 1)
 
 
-def test_the_looks():
-    assert [looks(n) for n in (2, 20, 21, 100, 1000)] == [
-        [2],
-        [20],
-        [20, 21],
-        [20, 100],
-        [20, 100, 500, 1000],
-    ]
+def pareto(mean, scale, shape):
+    return lambda rng, n: mean + scale * (rng.pareto(shape, n) * (shape - 1) - 1)
+
+
+@pytest.fixture
+def simulate(monkeypatch):
+    """How often the gate passes, and how many episodes it plays on average."""
+    monkeypatch.setattr(Trial, "_explain", lambda *_: "")  # the words cost more than the verdict
+
+    def run(candidate, reference, random, budget=BUDGET, trials=200, bars=None):
+        rng = np.random.default_rng(0)
+        draws = {"candidate": candidate, "reference": reference, "random": random}
+        bars = bars or [REFERENCE if reference else RANDOM_PLAY]
+
+        def one():
+            scores = {who: draw(rng, max(budget, 20)) for who, draw in draws.items() if draw}
+
+            def play(players, episodes):
+                return [scores[who][:episodes] for who in players]
+
+            trial = Trial(play, "id", "candidate", "random")
+            return trial.judge(bars, budget).passed, len(trial.scores["id"])
+
+        return tuple(np.mean([one() for _ in range(trials)], axis=0))
+
+    return run
+
+
+@pytest.mark.parametrize(("won", "played"), [(20, 20), (15, 20), (3, 10), (90, 100)])
+def test_on_wins_and_losses_the_bound_is_clopper_and_pearsons(won, played):
+    scores = (np.arange(played) < won).astype(float)
+    exact = stats.beta.ppf(0.05, won, played - won + 1)
+    assert Margin(scores, 0, 1, played).lower_bound(0.05) == pytest.approx(exact, abs=0.002)
+
+
+def test_on_many_normal_scores_the_bound_is_near_that_of_a_paired_t_test():
+    ours, theirs, random = np.random.default_rng(0).normal([[10], [10], [0]], 3, (3, 50_000))
+    test = stats.ttest_1samp(ours - 0.95 * theirs - 0.05 * random, 0, alternative="greater")
+    bound = margin(ours, theirs, random).lower_bound(0.05)
+    assert bound == pytest.approx(test.confidence_interval(0.95).low, abs=0.001)
+
+
+def test_ties_pass_once_a_collapse_could_not_have_been_missed():
+    # Losing 5% of episodes is the tolerance here. The chance to miss that is 5% after 59.
+    for episodes, passed in [(2, False), (56, False), (64, True)]:
+        ties = margin(np.ones(episodes), np.ones(episodes), np.zeros(20))
+        assert ties.judge(Look(episodes, 0.05, last=True)) is passed
+        assert (ties.lower_bound(0.05) > 0) is passed
+
+
+@pytest.mark.parametrize("score", [0.0, 0.1, -200.0, 1e-9 / 3, 1e12 / 7])
+def test_a_tie_with_random_play_is_refused_at_once(simulate, score):
+    assert simulate(normal(score), None, normal(score), trials=1) == (0, 20)
+    assert simulate(normal(score), normal(score), normal(score), trials=1) == (0, 20)
+
+
+def test_the_looks_share_the_risk():
+    assert [look.episodes for look in looks(1000)] == [20, 100, 200, 400, 800, 1000]
+    for budget in (2, 20, 21, 100, BUDGET, 10**6):
+        assert sum(look.risk for look in looks(budget)) == pytest.approx(RISK)
+        assert looks(budget)[-1].episodes == budget
+
+
+# Each candidate is worse by exactly the tolerance, or no better than random play: the hardest case.
+JUST_TOO_BAD = {
+    "normal": (normal(0.95, 0.4), normal(1, 0.4), normal(0, 0.4)),
+    "a perfect reference": (wins(1 - 0.03625), wins(1), wins(0.275)),
+    "win or lose": (wins(0.675), wins(0.7), wins(0.2)),
+    "rare wins": (wins(0.095, 0), wins(0.1, 0), normal(0)),
+    "all tied": (normal(0.95), normal(1), normal(0)),
+    "an uncertain lead": (normal(0.95), normal(1), normal(0, 2)),
+    "heavy tails": (student(0.95, 0.1, 2), student(1, 0.1, 2), student(0, 0.1, 2)),
+    "long falls": (lognormal(0.95, -0.3, 1.5), normal(1), normal(0)),
+    "power-law falls": (pareto(0.95, -0.3, 2.5), normal(1), normal(0)),
+    "the reference's jackpots": (normal(0.95), lognormal(1, 1, 1.5), normal(0)),
+    "random, normal": (normal(0, 1), None, normal(0, 1)),
+    "random, win or lose": (wins(0.275), None, wins(0.275)),
+    "random, mostly wins": (wins(0.9), None, wins(0.9)),
+    "random's jackpots": (normal(1), None, lognormal(1, 1, 1)),
+}
+
+
+@pytest.mark.parametrize("case", JUST_TOO_BAD)
+def test_a_worse_model_passes_about_5_percent_of_the_time_at_most_on_any_budget(simulate, case):
+    for budget, trials in [(2, 200), (5, 300), (20, 400), (100, 300), (BUDGET, 120)]:
+        passed, _ = simulate(*JUST_TOO_BAD[case], budget, trials)
+        assert passed <= stats.binom.ppf(0.99, trials, RISK) / trials, budget
+
+
+@pytest.mark.parametrize("budget", [2, 5, 20, 50])
+def test_a_model_that_loses_one_in_ten_never_replaces_a_perfect_one_on_few_episodes(
+    simulate, budget
+):
+    assert simulate(wins(0.9), wins(1), wins(0.275), budget)[0] == 0
 
 
 @pytest.mark.parametrize(
-    ("lead", "least", "most"),
-    [(1.1, 0.999, 1), (1, 0.95, 1), (0.95, 0.03, 0.07), (0.8, 0, 0)],
-    ids=["better", "equal", "at the tolerance", "20% worse"],
+    "scores",
+    [
+        lambda mean: normal(mean, 0.4),
+        lambda mean: wins(0.86 * mean, 0),
+        lambda mean: student(mean, 0.23, 3),
+        lambda mean: lognormal(mean, 0.3, 1),
+    ],
+    ids=["normal", "win or lose", "heavy tails", "skewed"],
 )
-def test_pass_rates_on_scores_like_pongs(lead, least, most):
-    passed, _ = simulate(normal(-20 + 36 * lead, 3.5), normal(16, 3.5), random=-20)
-    assert least <= passed <= most
+def test_an_equal_model_passes_where_scores_vary_by_two_fifths_of_the_lead(simulate, scores):
+    assert simulate(scores(1), scores(1), scores(0))[0] >= 0.9
+
+
+def test_plain_cases_stop_early(simulate):
+    pong, random = normal(16, 3.5), normal(-20, 1)
+    assert simulate(pong, None, random, FIRST_BUDGET) == (1, 20)
+    assert simulate(wins(1), None, wins(0.275), FIRST_BUDGET) == (1, 20)
+    assert simulate(normal(-10, 3.5), pong, random) == (0, 20)
+    assert simulate(wins(1), wins(1), wins(0.275)) == (1, 200)
+    passed, episodes = simulate(pong, pong, random)
+    assert (passed, episodes < 300) == (1, True)
+    assert simulate(pong, None, random, 4)[0] == 1
 
 
 @pytest.mark.parametrize(
-    ("lead", "episodes", "least", "most"),
-    [(1.2, 100, 0.97, 1), (1, 100, 0.18, 0.28), (1, 1500, 0.93, 1), (0.8, 100, 0, 0.001)],
-    ids=["better", "equal", "equal, with more games", "20% worse"],
+    ("candidate", "random", "minimum", "least", "most"),
+    [
+        (normal(7.9, 2.6), normal(-770, 90), 7, 0.99, 1),
+        (normal(7, 2.6), normal(-770, 90), 7, 0, 0.08),
+        (normal(-200), normal(-770, 90), 0, 0, 0),
+        (normal(-13), normal(-6e4, 1e4), -13, 1, 1),
+        (wins(0.96), wins(0.275), 1, 0, 0.05),
+    ],
+    ids=["above", "at", "never delivers", "always just reaches it", "collapses now and then"],
 )
-def test_pass_rates_on_scores_that_vary_by_two_fifths(lead, episodes, least, most):
-    passed, _ = simulate(normal(100 * lead, 40), normal(100, 40), 0, episodes)
-    assert least <= passed <= most
-
-
-def test_a_model_that_is_a_little_better_but_collapses_now_and_then_does_not_pass_early():
-    def brittle(rng, games):
-        return np.where(rng.random(games) < 0.2, 0, 101.0)
-
-    assert simulate(brittle, normal(100, 0.1), random=0)[0] == 0
-
-
-def test_a_first_version_must_beat_random_play():
-    assert simulate(normal(0, 1), normal(0, 1), random=0)[0] < 0.07
-
-
-def test_a_plain_case_takes_twenty_games():
-    assert simulate(normal(16, 3.5), normal(-20, 1), random=-20) == (1, 20)
-    assert simulate(normal(-10, 3.5), normal(16, 3.5), random=-20) == (0, 20)
+def test_a_minimum_score_holds_however_badly_random_play_does(
+    simulate, candidate, random, minimum, least, most
+):
+    bars = asked_bars(None, None, None, (), minimum)
+    assert least <= simulate(candidate, None, random, bars=bars)[0] <= most
