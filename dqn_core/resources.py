@@ -11,7 +11,7 @@ MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def cores() -> int:
-    """The number of cores that the affinity mask and the CPU quota allow."""
+    """The number of cores that the affinity mask and the CPU quota allow, or `$DQN_CORES`."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     quotas = [text.split() for text in _limits("", "cpu.max")]
     quotas += map(
@@ -19,6 +19,8 @@ def cores() -> int:
         zip(_limits("cpu", "cpu.cfs_quota_us"), _limits("cpu", "cpu.cfs_period_us"), strict=True),
     )
     shares = [math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit()]
+    if (asked := os.environ.get("DQN_CORES", "").strip()).isdecimal():
+        shares.append(max(int(asked), 1))
     return min([allowed or 1, *shares])
 
 
