@@ -11,7 +11,7 @@ SEED_LIMIT = 2**31
 
 
 class Timestep(NamedTuple):
-    """What one action did in each game. A game that ended shows its own last observation."""
+    """What one action did in each environment. An episode that ended shows its last observation."""
 
     observation: np.ndarray
     reward: np.ndarray  # raw, never clipped
@@ -25,7 +25,7 @@ class Timestep(NamedTuple):
 
 
 class Environments(ABC):
-    """Several games of one kind. Nothing restarts by itself: `reset` a game that has ended."""
+    """Several of one kind. Nothing restarts by itself: `reset` one whose episode has ended."""
 
     def __init__(self, interface: Interface, count: int) -> None:
         self.interface = interface
@@ -33,14 +33,22 @@ class Environments(ABC):
 
     @abstractmethod
     def reset(self, seeds: np.ndarray | None = None, which: np.ndarray | None = None) -> np.ndarray:
-        """Start the games in the boolean mask `which` (default: all); return every observation.
+        """Start episodes in the boolean mask `which` (default: all); return every observation.
 
-        `seeds` has one value under `SEED_LIMIT` for each game started, and alone decides that
-        game's chance. Without seeds, each goes on with its own generator, which is much cheaper.
+        `seeds` has one value under `SEED_LIMIT` for each one started, and alone decides its
+        chance. Without seeds, each goes on with its own generator, which is much cheaper.
         """
 
+    def _starts(
+        self, seeds: np.ndarray | None, which: np.ndarray | None
+    ) -> list[tuple[int, int | None]]:
+        """The index and the seed of each environment that a `reset` starts."""
+        started = range(self.count) if which is None else np.flatnonzero(which).tolist()
+        given = [None] * len(started) if seeds is None else np.asarray(seeds).tolist()
+        return list(zip(started, given, strict=True))
+
     def send(self, actions: np.ndarray) -> None:
-        """Start a step. Atari's runs in the background until `receive`."""
+        """Start a step. Atari's and actors' run in the background until `receive`."""
         # An action out of range would hang the emulator for ever.
         listed = actions.tolist()  # NumPy's own min and max cost more on so few
         if min(listed) < 0 or max(listed) >= len(self.interface.actions):
@@ -57,6 +65,13 @@ class Environments(ABC):
     def step(self, actions: np.ndarray) -> Timestep:
         self.send(actions)
         return self.receive()
+
+    def keep(self, which: np.ndarray) -> None:
+        """Go on with those in the boolean mask alone, so `count` falls. Not for Atari."""
+        raise NotImplementedError
+
+    def hurry(self) -> None:  # noqa: B027 (built-in environments never hang)
+        """From now on, a wait of a few seconds is a hang. For a signal's handler, on any thread."""
 
     @abstractmethod
     def close(self) -> None: ...

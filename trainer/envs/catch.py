@@ -1,4 +1,4 @@
-"""A pixel game that DQN learns in seconds: move the paddle under the falling ball."""
+"""A pixel task that DQN learns in seconds: move the paddle under the falling ball."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ SIZE = 10
 
 
 class Catch(gymnasium.Env[np.ndarray, np.int64]):
-    """One ball a game: +1 for a catch, -1 for a miss. Random play averages about -0.45."""
+    """One ball an episode: +1 for a catch, -1 for a miss. Random play averages about -0.45."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 8}  # noqa: RUF012
 

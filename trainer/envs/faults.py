@@ -1,7 +1,9 @@
 """Failures that are an environment's own, and no fault of the disk or of the learning."""
 
+import os
 import re
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 from dqn_core.errors import BadInput, DqnError
@@ -21,6 +23,10 @@ class BadEnvironment(EnvironmentFault, BadInput):
     """A fault that showed before any work began."""
 
 
+class ActorLost(EnvironmentFault):
+    """The process or the machine that some environments were on has gone."""
+
+
 class Misfit(Exception):
     """What an environment returned does not fit the API or its spaces."""
 
@@ -38,5 +44,16 @@ def what_happened(error: BaseException) -> str:
     return f"raised {type(error).__name__} {where}: {str(error).rstrip('.') or 'no message'}."
 
 
-def fault(env: str, error: BaseException) -> EnvironmentFault:
-    return EnvironmentFault(f"The environment {env} {what_happened(error)}")
+def fault(
+    env: str, error: BaseException, kind: type[EnvironmentFault] = EnvironmentFault
+) -> EnvironmentFault:
+    return kind(f"The environment {env} {what_happened(error)}")
+
+
+def patience() -> float:
+    """The seconds after which an environment that gives no answer counts as hung."""
+    given = os.environ.get("DQN_ENV_TIMEOUT") or "300"
+    with suppress(ValueError):
+        if float(given) > 0:
+            return float(given)
+    raise BadInput(f"DQN_ENV_TIMEOUT must be a number of seconds above 0, and is {given!r}.")

@@ -1,85 +1,68 @@
-"""Any Gymnasium environment with discrete actions, stepped in this process."""
+"""Any Gymnasium environment with discrete actions, stepped on the caller's thread."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from dqn_core.progress import log
 from serving.contract import Conditions, Interface
 from trainer.envs import spaces
 from trainer.envs.batch import Environments, Timestep
-from trainer.envs.faults import BadEnvironment, fault
-from trainer.envs.instance import Instance
-
-
-def _looked_at(env: str, arguments: dict[str, Any]) -> tuple[Any, Any, bool]:
-    try:
-        instance = Instance(env, arguments)
-        with instance.env as made:
-            instance.reset(0)
-            return made.observation_space, made.action_space, instance.mask() is not None
-    except (Exception, SystemExit) as error:
-        raise BadEnvironment(str(fault(env, error))) from error
-
-
-def describe(env: str, arguments: dict[str, Any], masks: bool) -> Interface:
-    observations, actions, masked = _looked_at(env, arguments)
-    interface = spaces.interface_of(env, observations, actions, masked and masks)
-    if texts := spaces.text_parts(observations):
-        log.warning(f"The model does not see the text in {env}'s observations: {', '.join(texts)}.")
-    if not masks and not interface.parts and not interface.observation_shape:
-        return interface.model_copy(update={"categories": {}})
-    return interface
-
-
-def restorer(interface: Interface, conditions: Conditions) -> Callable[[Any], Any]:
-    space = _looked_at(interface.env, conditions.env_args)[0]
-    if not interface.row.names:
-        return lambda row: spaces.restored(space, {(): row})
-    return lambda row: spaces.restored(space, {one.path: row[one.name] for one in interface.inputs})
+from trainer.envs.chance import callers_chance_kept
+from trainer.envs.faults import BadEnvironment, Misfit, fault
+from trainer.envs.instance import Instance, InstanceWithChance
 
 
 class GymnasiumEnvironments(Environments):
-    def __init__(self, interface: Interface, conditions: Conditions, count: int) -> None:
+    """With `own_chance`, each has global generators of its own, for some microseconds a step."""
+
+    def __init__(
+        self, interface: Interface, conditions: Conditions, count: int, own_chance: bool = False
+    ) -> None:
         super().__init__(interface, count)
-        self._rows = spaces.Rows(interface)
         self._first_action = int(interface.actions[0])
         self._every_action = np.ones(len(interface.actions), np.uint8)
         self._observations = np.zeros(count, interface.row)
+        self._lending = callers_chance_kept if own_chance else nullcontext
         self._instances: list[Instance] = []
+        self._retired: list[Instance] = []
+        make = InstanceWithChance if own_chance else Instance
         try:
-            for _ in range(count):
-                instance = Instance(interface.env, conditions.env_args, conditions.max_frames)
-                self._instances.append(instance)
+            with self._lending():
+                for _ in range(count):
+                    made = make(interface.env, conditions.env_args, conditions.max_frames)
+                    self._instances.append(made)
+            self._rows = spaces.Rows(interface, made.env.observation_space, made.env.action_space)
         except (Exception, SystemExit) as error:
             self.close()
-            raise BadEnvironment(str(fault(interface.env, error))) from error
+            raise fault(interface.env, error, BadEnvironment) from error
 
     def reset(self, seeds: np.ndarray | None = None, which: np.ndarray | None = None) -> np.ndarray:
-        started = np.arange(self.count) if which is None else np.flatnonzero(which)
+        starts = self._starts(seeds, which)
         self._observations = self._observations.copy()  # the caller may still hold the last ones
         try:
-            for rank, index in enumerate(started.tolist()):
-                instance = self._instances[index]
-                instance.reset(None if seeds is None else int(seeds[rank]))
-                masks = [instance.mask()] if self.interface.masked else []
-                self._observations[index] = self._rows.of([instance.observation], masks)[0]
+            with self._lending():
+                for index, seed in starts:
+                    instance = self._instances[index]
+                    instance.reset(seed)
+                    masks = [instance.mask()] if self.interface.masked else []
+                    self._observations[index] = self._rows.of([instance.observation], masks)[0]
         except (Exception, SystemExit) as error:
             raise fault(self.interface.env, error) from error
         return self._observations
 
     def _send(self, actions: np.ndarray) -> None:
-        self._actions = (actions + self._first_action).tolist()
+        self._actions = actions.tolist()
 
     def receive(self) -> Timestep:
-        outcomes, masks = [], []
+        outcomes, masks, masked = [], [], self.interface.masked
         try:
-            for instance, action in zip(self._instances, self._actions, strict=True):
-                outcomes.append(instance.step(action))
-                if self.interface.masked:
-                    masks.append(self._mask(instance, ended=any(outcomes[-1][1:])))
+            with self._lending():
+                for instance, action in zip(self._instances, self._actions, strict=True):
+                    outcomes.append(outcome := instance.step(self._first_action + action))
+                    if masked:
+                        masks.append(self._mask(instance, ended=outcome[1] or outcome[2]))
             self._observations = self._rows.of([one.observation for one in self._instances], masks)
         except (Exception, SystemExit) as error:
             raise fault(self.interface.env, error) from error
@@ -87,12 +70,41 @@ class GymnasiumEnvironments(Environments):
         life_lost = np.zeros(self.count, bool)
         return Timestep(self._observations, reward, terminated, truncated, life_lost)
 
+    def keep(self, which: np.ndarray) -> None:
+        self._retired += compress(self._instances, ~which)
+        self._instances = list(compress(self._instances, which))
+        self._observations, self.count = self._observations[which], len(self._instances)
+
     def _mask(self, instance: Instance, ended: bool) -> Any:
         """A last observation may allow nothing. Its row allows everything, so a maximum exists."""
         mask = instance.mask()
         return self._every_action if ended and not np.any(mask) else mask
 
+    def screen(self) -> np.ndarray:
+        """What the first environment draws, as uint8 `[height, width, 3]`."""
+        try:
+            return _picture(self._instances[0].env.render())
+        except (Exception, SystemExit) as error:
+            raise fault(self.interface.env, error) from error
+
     def close(self) -> None:
-        for instance in self._instances:
+        for instance in self._instances + self._retired:
             with suppress(Exception, SystemExit):  # it must not hide the fault that led here
                 instance.env.close()
+
+
+def _picture(drawn: Any) -> np.ndarray:
+    """Grey, colour or with alpha; whole numbers in 0..255, or floats in that range or in 0..1."""
+    picture = np.asarray(drawn)
+    if picture.ndim not in (2, 3) or picture.dtype.kind not in "biuf":
+        raise Misfit("has no render mode 'rgb_array'.")
+    picture = np.atleast_3d(picture)
+    if picture.shape[2] not in (1, 3, 4):
+        picture = np.moveaxis(picture, 0, -1)
+    if picture.shape[2] not in (1, 3, 4):
+        raise Misfit(f"draws an array of the shape {np.shape(drawn)}, which is no picture.")
+    picture = picture[..., :3] if picture.shape[2] > 1 else picture.repeat(3, axis=2)
+    if picture.dtype.kind in "bf":
+        picture = np.nan_to_num(picture.astype(float))
+        picture = np.rint(picture * 255 if picture.max() < 2 else picture)
+    return picture.clip(0, 255).astype(np.uint8)

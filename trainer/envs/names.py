@@ -1,6 +1,5 @@
 """One name for each environment, however it was spelt, and what is registered under it."""
 
-import importlib
 import os
 import re
 import sys
@@ -10,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dqn_core.errors import BadInput, unknown
-from trainer.envs.faults import what_happened
+from dqn_core.user_code import user_module
+from trainer.envs.chance import Chance, callers_chance_kept
 
 if TYPE_CHECKING:
     from gymnasium.envs.registration import EnvSpec
@@ -116,26 +116,16 @@ def _gymnasium_id(env: str) -> str:
     if module:
         _refuse_if_hidden(module)
         raise unknown("environment", name, [one for one in known if not is_built_in(one)] or known)
+    if re.search(r"(?i)-ram", env):
+        raise BadInput(f"For the RAM of {env!r}, name the game and add --env-arg obs_type=ram.")
     bare = re.sub(r"(?i)^ALE/|NoFrameskip-v\d+$|-v5$", "", env)
     raise unknown("environment", bare, [*_atari_games().values(), "catch", *known])
 
 
 def _import(module: str) -> None:
-    # Last on the path, so that no file of the user's stands in for a library.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    if module in sys.modules:
-        return
-    importlib.invalidate_caches()
-    try:
-        importlib.import_module(module)
-    except (Exception, SystemExit) as error:
-        if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
-            raise BadInput(
-                f"Could not import {module!r}: it is no file in {Path.cwd()}, "
-                "and no installed package."
-            ) from error
-        raise BadInput(f"Could not import {module!r}: it {what_happened(error)}") from error
+    if module not in sys.modules:
+        with callers_chance_kept(), Chance(0):  # so that every process imports the same
+            user_module(module)
 
 
 def _refuse_if_hidden(module: str) -> None:

@@ -1,102 +1,14 @@
-"""One game at a time, each from a seed of its own, as evaluation and replay need."""
-
-import itertools
-from collections.abc import Iterator
-from typing import Any
-
-import numpy as np
+"""One episode at a time, each from a seed of its own, as evaluation and replay need."""
 
 from serving.contract import Conditions, Interface
-from serving.frames import FrameStacker
 from trainer.envs import make_environments
-from trainer.envs.batch import Environments, Timestep
+from trainer.envs.batch import Environments
 
 
 def one_environment(interface: Interface, conditions: Conditions) -> Environments:
     """A batch of one, which must be reset with a seed."""
     if interface.atari:
+        from trainer.envs.console import AtariGame
+
         return AtariGame(interface, conditions)
     return make_environments(interface, conditions, count=1)
-
-
-class AtariGame(Environments):
-    """The game that `AtariEnvironments` plays from the same seed, but far cheaper to start.
-
-    ALE takes a seed only by loading its ROM again, which costs 200 steps. So here the ROM is loaded
-    once and the emulator left without chance: no-ops and sticky actions are drawn on this side,
-    from the same generator in the same order. Adventure, Berzerk, Double Dunk and Video Cube draw
-    while they start, so a seed gives them another game than `AtariEnvironments` would.
-    """
-
-    def __init__(self, interface: Interface, conditions: Conditions) -> None:
-        from ale_py import Action
-
-        from trainer.envs.atari import switch_on
-
-        super().__init__(interface, count=1)
-        self._conditions = conditions
-        self._buttons = [getattr(Action, name) for name in interface.actions]
-        self._noop = Action.NOOP
-        self._ale = switch_on(interface.env)
-        self._switched_on = self._ale.cloneState(include_rng=True)
-        self._screens = np.zeros((2, *self._ale.getScreenDims()), np.uint8)
-        self._stacker = FrameStacker()
-
-    def reset(self, seeds: np.ndarray | None = None, which: np.ndarray | None = None) -> np.ndarray:
-        if seeds is None:
-            raise ValueError("A single game needs a seed.")
-        self._ale.restoreState(self._switched_on)  # a reset alone would keep the last game's RAM
-        self._ale.reset_game()
-        self._sticks = _sticky_frames(int(seeds[0]), self._conditions.sticky_actions)
-        self._held = self._noop
-        for _ in range(int(next(_uniform(int(seeds[0])))[0] * self._conditions.noop_max)):
-            self._frame(self._noop)
-            if self._ale.game_over():
-                self._ale.reset_game()
-        self._frames = 0
-        self._lives = self._ale.lives()
-        self._screens[:] = self._ale.getScreenGrayscale()
-        return self._stacker.reset(self._screens[0])[None]
-
-    def _send(self, actions: np.ndarray) -> None:
-        self._button = self._buttons[actions[0]]
-
-    def receive(self) -> Timestep:
-        reward = 0
-        for left in reversed(range(self.interface.frame_skip)):
-            reward += self._frame(self._button)
-            self._frames += 1
-            over = self._ale.game_over()
-            cut_off = not over and self._frames >= self._conditions.max_frames
-            if over or cut_off:
-                break
-            if left < 2:
-                self._ale.getScreenGrayscale(self._screens[left])
-        lives, self._lives = self._lives, self._ale.lives()
-        flags = np.array([[over], [cut_off], [self._lives < lives]])
-        return Timestep(self._stacker.step(*self._screens)[None], np.array([reward], float), *flags)
-
-    def screen(self) -> np.ndarray:
-        """The last frame, in colour."""
-        return self._ale.getScreenRGB()
-
-    def close(self) -> None:
-        """The emulator holds nothing but memory."""
-
-    def _frame(self, button: Any) -> int:
-        if not next(self._sticks):
-            self._held = button
-        return self._ale.act(self._held)
-
-
-def _sticky_frames(seed: int, chance: float) -> Iterator[bool]:
-    # ALE draws twice a frame, once for each player, and keeps the chance as a float32.
-    blocks = ((block[::2] < float(np.float32(chance))).tolist() for block in _uniform(seed))
-    return itertools.chain.from_iterable(blocks)
-
-
-def _uniform(seed: int) -> Iterator[np.ndarray]:
-    """Blocks of C++'s `mt19937(seed)`, scaled to [0, 1). NumPy's legacy generator is the same."""
-    generator = np.random.RandomState(seed)
-    while True:
-        yield generator.randint(2**32, size=1024, dtype=np.uint32) / 2**32

@@ -8,11 +8,14 @@ import numpy as np
 from gymnasium import spaces
 
 from dqn_core.errors import BadInput
+from dqn_core.progress import log
 from serving.contract import ACTION_MASK, OBSERVATION, Dtype, Input, Interface
 from trainer.envs.faults import Misfit
 
 Keys = tuple[int | str, ...]
 ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
+_LARGEST = np.finfo(np.float32).max
+_warned_of: set[str] = set()
 
 
 def interface_of(
@@ -98,13 +101,16 @@ class Rows:
     Each check is made once for the whole batch, which keeps it cheap.
     """
 
-    def __init__(self, interface: Interface) -> None:
+    def __init__(
+        self, interface: Interface, observations: spaces.Space, actions: spaces.Space
+    ) -> None:
+        actual = interface_of(interface.env, observations, actions, interface.masked)
+        if (actual.observed, actual.actions) != (interface.observed, interface.actions):
+            differences = "; ".join(actual.conflicts(interface))
+            raise Misfit(f"does not have the model's spaces (it has vs the model): {differences}.")
         self._interface = interface
-        self._ranges = {}
-        for one in interface.observed:
-            if categories := interface.categories.get(one.name):
-                first, counts = np.array(categories).T.reshape(2, *one.shape)
-                self._ranges[one.name] = first, first + counts
+        self._spaces = dict(_leaves(observations))
+        self._bounds = {one.name: _bounds(self._spaces[one.path]) for one in interface.observed}
 
     def of(self, observations: Sequence[Any], masks: Sequence[Any]) -> np.ndarray:
         arrays = {one.name: self._observed(observations, one) for one in self._interface.observed}
@@ -128,21 +134,51 @@ class Rows:
                     f"returned the {given.dtype} value {given[lost][0]} in {wanted.name!r}, "
                     f"and its space has the dtype {wanted.dtype}."
                 )
-        if wanted.dtype == "float32" and not (finite := np.isfinite(batch)).all():
-            raise Misfit(f"returned {given[~finite][0]} in {wanted.name!r}: no finite float32.")
-        if wanted.name in self._ranges:
-            first, stop = self._ranges[wanted.name]
-            if (outside := (batch < first) | (batch >= stop)).any():
-                raise Misfit(f"returned {batch[outside][0]} in {wanted.name!r}, outside its space.")
+        if bounds := self._bounds[wanted.name]:
+            within = (batch >= bounds[0]) & (batch <= bounds[1])  # which no NaN is
+            if np.count_nonzero(within) < within.size:
+                self._outside(batch, batch[~within][0], wanted)
         return batch
+
+    def _outside(self, batch: np.ndarray, value: Any, wanted: Input) -> None:
+        """A Box's bounds are often loose guesses, and no model relies on them."""
+        if not (finite := np.isfinite(batch)).all():
+            raise Misfit(f"returned {batch[~finite][0]} in {wanted.name!r}, which is not finite.")
+        space = self._spaces[wanted.path]
+        problem = f"returned {value} in {wanted.name!r}, outside its space {space}."
+        if not isinstance(space, spaces.Box):
+            raise Misfit(problem)
+        _warn_once(self._interface.env, problem)
+        self._bounds[wanted.name] = (-_LARGEST, _LARGEST)
+
+
+def _bounds(space: spaces.Space) -> tuple[Any, Any] | None:
+    """The least and the greatest values, or None if the dtype allows no others."""
+    match space:
+        case spaces.Discrete():
+            return space.start, space.start + space.n - 1
+        case spaces.MultiDiscrete():
+            return space.start, space.start + space.nvec - 1
+        case spaces.Box():
+            if space.dtype == np.uint8 and not space.low.any() and space.high.min() == 255:
+                return None
+            low, high = np.clip([space.low, space.high], -_LARGEST, _LARGEST).astype(_dtype(space))
+            return low, high
+    return 0, 1
+
+
+def _warn_once(env: str, problem: str) -> None:
+    if env not in _warned_of:
+        _warned_of.add(env)
+        log.warning(f"The environment {env} {problem} The value is used as it is.")
 
 
 def _masks(values: Sequence[Any], wanted: Input) -> np.ndarray:
     given = _stacked(values, wanted)
     legal = given == 1
-    if (legal != given).any():
+    if np.count_nonzero(legal) != np.count_nonzero(given):
         raise Misfit("returned an action mask with values other than 0 and 1.")
-    if not legal.any(axis=1).all():
+    if np.count_nonzero(legal.any(axis=1)) < len(legal):
         raise Misfit("returned an action mask that allows no action, before the episode's end.")
     return legal
 

@@ -2,6 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 
+from dqn_core.errors import BadInput
 from serving.contract import TODAY, Conditions
 from trainer import envs
 
@@ -50,3 +51,22 @@ def test_an_action_out_of_range_is_refused_not_sent():
         games.reset()
         with pytest.raises(ValueError, match=r"0\.\.5"):
             games.step(np.array([6]))
+
+
+def test_ram_modes_and_difficulties_are_those_of_ale_pys_own_environment():
+    arguments = {"obs_type": "ram", "mode": 8, "difficulty": 1}
+    interface = envs.describe("breakout", env_args=arguments)
+    conditions = Conditions(sticky_actions=0, noop_max=0, env_args=arguments)
+    env = gymnasium.make("ale_py:ALE/Breakout-v5", repeat_action_probability=0, **arguments)
+    with envs.make_environments(interface, conditions, 1) as games:
+        ours, theirs = games.reset(np.array([0])), env.reset(seed=0)[0]
+        for action in np.random.default_rng(0).integers(4, size=80):
+            assert np.array_equal(ours[0], theirs)
+            ours, theirs = games.step(np.array([action])).observation, env.step(action)[0]
+    with pytest.raises(BadInput, match=r"one of \[0, 4, 8"):
+        envs.describe("breakout", env_args={"mode": 1})
+
+
+def test_an_id_registered_on_ale_pys_class_is_taken_as_it_is():
+    interface = envs.describe("tests.environments:PongMemory-v0")
+    assert not interface.atari and interface.observation_shape == (128,)
