@@ -36,7 +36,11 @@ from trainer.envs.sources import Code, digest, in_a_library
 
 # A trial has the most steps, or the fewest and as many more as fit in the seconds.
 FEWEST_STEPS, MOST_STEPS, SECONDS = 8, 100, 0.3
-_MAY_DRAW = re.compile(rb"\brandom\b|\.(sample|rvs)\(")
+# A trial may miss a rare draw from the global generators, so the source is searched too.
+_MAY_DRAW = re.compile(
+    rb"(import|from|,) random\b|\b(np|numpy)\.random\b(?!\.default_rng|\.Generator)"
+    rb"|\.(sample|rvs)\("
+)
 
 
 @dataclass(frozen=True)
