@@ -58,7 +58,7 @@ _MESSAGES = {
 STATES = {0: "UNKNOWN", 10: "START", 20: "LOADING", 30: "AVAILABLE", 40: "UNLOADING", 50: "END"}
 DT_STRING = 7
 # For each of TensorFlow's numbers: the dtype, and the field that lists its values.
-_DTYPES = {
+_DTYPES: dict[int, tuple[np.dtype, str]] = {
     1: (np.dtype("float32"), "float_val"),
     3: (np.dtype("int32"), "int_val"),
     4: (np.dtype("uint8"), "int_val"),

@@ -28,6 +28,7 @@ def command(
 ) -> None:
     """Ask a server for the actions and Q-values of saved observations."""
     from serving.client import Client
+    from serving.contract import FORBIDDEN
     from serving.observations import read_frames
 
     observations = read_frames(frames)
@@ -39,7 +40,9 @@ def command(
         names = client.interface.actions
     lines = [f"{client.name}, version {version}. Q-values are for {', '.join(names)}."]
     for row, action in enumerate(actions[:ROWS_SHOWN]):
-        values = " ".join(f"{value:8.3f}" for value in q_values[row])
+        values = " ".join(
+            f"{'masked':>8}" if value == FORBIDDEN else f"{value:8.3f}" for value in q_values[row]
+        )
         lines.append(f"{row:>3}  {action:>2} {names[action]:<{max(map(len, names))}} {values}")
     if len(actions) > ROWS_SHOWN:
         lines.append(f"And {len(actions) - ROWS_SHOWN:,} more, which --json prints.")

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from dqn_core.backend import tf
-from dqn_core.errors import DqnError
+from dqn_core.errors import BadInput, DqnError
 from serving.contract import ACTION_MASK, FORBIDDEN, Input, Interface
 from serving.policy import Policy
 
@@ -77,7 +76,7 @@ def _answerable(policy: Policy, batch: np.ndarray) -> np.ndarray:
     """The rows that the SavedModel accepts. A format-1 table does not say which states it has."""
     try:
         return batch[np.isfinite(policy.run(batch)[1]).all(axis=1)]
-    except tf.errors.InvalidArgumentError:
+    except BadInput:
         if len(batch) == 1:
             return batch[:0]
         return np.concatenate([_answerable(policy, half) for half in np.array_split(batch, 2)])

@@ -16,7 +16,7 @@ from serving.contract import TODAY, Input, Manifest, Training
 from serving.observations import noise
 from serving.policy import Policy
 from tests import models
-from trainer import classic
+from trainer import classic, envs
 from trainer.export import export
 
 # isort: split
@@ -54,6 +54,11 @@ def assert_converts(model_dir, folder, batch=None):
         assert Manifest.parse(manifest, "It").id == policy.manifest.id
 
 
+def export_function(model_dir, q_function, weight, interface):
+    about = {"conditions": TODAY, "training": Training(steps=0, discount=1), "settings": {}}
+    export(model_dir, q_function, [weight], architecture={}, interface=interface, **about)
+
+
 def test_atari_from_a_path_with_any_character(tmp_path):
     assert_converts(shutil.copytree(ROOT / "examples/pong", tmp_path / "a [1]*\\"), tmp_path)
 
@@ -75,8 +80,7 @@ def test_named_inputs_keep_their_names_and_the_mask_holds(tmp_path):
         turned = inputs["Arm.angle"] @ tf.reshape(weight, [2, 3])
         return turned + tf.one_hot(inputs["observation.0"] - 3, 3)
 
-    about = {"conditions": TODAY, "training": Training(steps=0, discount=1), "settings": {}}
-    export(tmp_path / "m", q_function, [weight], architecture={}, interface=interface, **about)
+    export_function(tmp_path / "m", q_function, weight, interface)
     batch = noise(interface, 3)
     batch["action_mask"] = np.eye(3)
     assert_converts(tmp_path / "m", tmp_path, batch)
@@ -106,6 +110,14 @@ def test_the_classic_features_within_and_beyond_their_bounds(make, tmp_path):
 def test_every_state_of_a_table(tmp_path):
     table = classic.Linear(classic.Table(gymnasium.spaces.Discrete(48)), 4)
     assert_converts(export_classic(table, tmp_path / "m", "CliffWalking"), tmp_path, np.arange(48))
+
+
+def test_a_table_that_does_not_list_its_states_as_in_format_1(tmp_path):
+    interface = envs.describe("FrozenLake-v1", masks=False)
+    assert not interface.categories
+    table = tf.Variable(np.random.default_rng(0).normal(size=(16, 4)), dtype=tf.float32)
+    export_function(tmp_path / "m", lambda states: tf.gather(table, states), table, interface)
+    assert_converts(tmp_path / "m", tmp_path, np.arange(16))
 
 
 @pytest.fixture(scope="module")

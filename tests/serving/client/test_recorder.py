@@ -14,6 +14,7 @@ from serving.client import AsyncClient, Client, spool
 from serving.server import Server
 from tests import models
 from tests.servers import wait_until
+from trainer.experience import logs
 
 
 def rows_in(folder):
@@ -79,6 +80,7 @@ def test_tasks_interleave_their_episodes_over_several_files(stock, tmp_path, mon
     ]
     assert got == sorted((ids[n], [n, step + 5], 1, 7) for n in range(5) for step in range(10))
     assert len(list(tmp_path.iterdir())) == 4
+    assert sorted(logs.read(tmp_path).scores) == [0, 10, 20, 30, 40]
 
 
 @pytest.mark.parametrize("ending", ["kill", "exit"])
