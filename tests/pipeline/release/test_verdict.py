@@ -4,57 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pipeline.release.bars import RANDOM_PLAY, Bar, asked_bars
+from pipeline.release.bars import asked_bars
 from pipeline.release.gate import BUDGET, FIRST_BUDGET
-from pipeline.release.trial import Trial
 from pipeline.release.verdict import RISK, Look, Margin, looks, margin
-
-REFERENCE = Bar("no worse than the reference", "reference", rival="reference")
-
-
-def normal(mean, deviation=0):
-    return lambda rng, n: rng.normal(mean, deviation, n)
-
-
-def wins(chance, loss=-1.0):
-    return lambda rng, n: np.where(rng.random(n) < chance, 1.0, loss)
-
-
-def student(mean, scale, freedom):
-    return lambda rng, n: mean + scale * rng.standard_t(freedom, n)
-
-
-def lognormal(mean, scale, sigma):
-    """A negative scale has the long tail below."""
-    return lambda rng, n: mean + scale * (rng.lognormal(-(sigma**2) / 2, sigma, n) - 1)
-
-
-def pareto(mean, scale, shape):
-    return lambda rng, n: mean + scale * (rng.pareto(shape, n) * (shape - 1) - 1)
-
-
-@pytest.fixture
-def simulate(monkeypatch):
-    """How often the gate passes, and how many episodes it plays on average."""
-    monkeypatch.setattr(Trial, "_explain", lambda *_: "")  # the words cost more than the verdict
-
-    def run(candidate, reference, random, budget=BUDGET, trials=200, bars=None):
-        rng = np.random.default_rng(0)
-        draws = {"candidate": candidate, "reference": reference, "random": random}
-        bars = bars or [REFERENCE if reference else RANDOM_PLAY]
-
-        def one():
-            scores = {who: draw(rng, max(budget, 20)) for who, draw in draws.items() if draw}
-
-            def play(players, episodes):
-                return [scores[who][:episodes] for who in players]
-
-            trial = Trial(play, "id", "candidate", "random")
-            return trial.judge(bars, budget).passed, len(trial.scores["id"])
-
-        return tuple(np.mean([one() for _ in range(trials)], axis=0))
-
-    return run
+from tests.trials import lognormal, normal, pareto, simulate, student, wins
 
 
 @pytest.mark.parametrize(("won", "played"), [(20, 20), (15, 20), (3, 10), (90, 100)])
@@ -80,7 +33,7 @@ def test_ties_pass_once_a_collapse_could_not_have_been_missed():
 
 
 @pytest.mark.parametrize("score", [0.0, 0.1, -200.0, 1e-9 / 3, 1e12 / 7])
-def test_a_tie_with_random_play_is_refused_at_once(simulate, score):
+def test_a_tie_with_random_play_is_refused_at_once(score):
     assert simulate(normal(score), None, normal(score), trials=1) == (0, 20)
     assert simulate(normal(score), normal(score), normal(score), trials=1) == (0, 20)
 
@@ -112,16 +65,14 @@ JUST_TOO_BAD = {
 
 
 @pytest.mark.parametrize("case", JUST_TOO_BAD)
-def test_a_worse_model_passes_about_5_percent_of_the_time_at_most_on_any_budget(simulate, case):
+def test_a_worse_model_passes_about_5_percent_of_the_time_at_most_on_any_budget(case):
     for budget, trials in [(2, 200), (5, 300), (20, 400), (100, 300), (BUDGET, 120)]:
         passed, _ = simulate(*JUST_TOO_BAD[case], budget, trials)
         assert passed <= stats.binom.ppf(0.99, trials, RISK) / trials, budget
 
 
 @pytest.mark.parametrize("budget", [2, 5, 20, 50])
-def test_a_model_that_loses_one_in_ten_never_replaces_a_perfect_one_on_few_episodes(
-    simulate, budget
-):
+def test_a_model_that_loses_one_in_ten_never_replaces_a_perfect_one_on_few_episodes(budget):
     assert simulate(wins(0.9), wins(1), wins(0.275), budget)[0] == 0
 
 
@@ -135,11 +86,11 @@ def test_a_model_that_loses_one_in_ten_never_replaces_a_perfect_one_on_few_episo
     ],
     ids=["normal", "win or lose", "heavy tails", "skewed"],
 )
-def test_an_equal_model_passes_where_scores_vary_by_two_fifths_of_the_lead(simulate, scores):
+def test_an_equal_model_passes_where_scores_vary_by_two_fifths_of_the_lead(scores):
     assert simulate(scores(1), scores(1), scores(0))[0] >= 0.9
 
 
-def test_plain_cases_stop_early(simulate):
+def test_plain_cases_stop_early():
     pong, random = normal(16, 3.5), normal(-20, 1)
     assert simulate(pong, None, random, FIRST_BUDGET) == (1, 20)
     assert simulate(wins(1), None, wins(0.275), FIRST_BUDGET) == (1, 20)
@@ -162,7 +113,7 @@ def test_plain_cases_stop_early(simulate):
     ids=["above", "at", "never delivers", "always just reaches it", "collapses now and then"],
 )
 def test_a_minimum_score_holds_however_badly_random_play_does(
-    simulate, candidate, random, minimum, least, most
+    candidate, random, minimum, least, most
 ):
     bars = asked_bars(None, None, None, (), minimum)
     assert least <= simulate(candidate, None, random, bars=bars)[0] <= most
