@@ -53,8 +53,9 @@ def noise(interface: Interface, rows: int, high: float = 256) -> np.ndarray:
     return interface.join(arrays | {ACTION_MASK: np.ones((rows, len(interface.actions)), np.uint8)})
 
 
-def is_image(wanted: Input) -> bool:
-    return wanted.dtype == "uint8" and len(wanted.shape) == 3
+def takes_any_integer(wanted: Input) -> bool:
+    """Whether booleans and integers of any width may stand for this input. Pixels are no flags."""
+    return wanted.dtype == "int64" or (wanted.dtype == "uint8" and len(wanted.shape) != 3)
 
 
 def mismatch(interface: Interface, got: str, wanted: Input | None = None) -> BadInput:
@@ -119,7 +120,7 @@ def conformed(values: Any, wanted: Input, interface: Interface) -> np.ndarray:
     if len(shape) == 3 and shape != batch.shape[1:] == (shape[2], *shape[:2]):
         batch = np.moveaxis(batch, 1, -1)
     # Floats are never rounded to pixels: frames scaled to 0..1 would turn black in silence.
-    kinds = "biuf" if dtype.kind == "f" else "iu" if is_image(wanted) else "biu"
+    kinds = "biuf" if dtype.kind == "f" else "biu" if takes_any_integer(wanted) else "iu"
     if batch.ndim == 0 or batch.shape[1:] != shape or batch.dtype.kind not in kinds:
         raise mismatch(interface, f"{given.dtype} {list(given.shape)}", wanted)
     if dtype.kind == "f":

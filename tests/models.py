@@ -97,6 +97,18 @@ def masked_model(model_dir, scale=2.0):
     return _export(model_dir, SHOP, q_function, [weight], {"shop": 1}, None)
 
 
+def vector_model(model_dir):
+    """Two hidden layers of 128 for CartPole, untrained."""
+    rng = np.random.default_rng(0)
+    shapes = (4, 128), (128, 128), (128, 2)
+    kernels = [tf.Variable(rng.normal(0, 0.1, shape), dtype=tf.float32) for shape in shapes]
+
+    def q_function(observation):
+        return tf.nn.relu(tf.nn.relu(observation @ kernels[0]) @ kernels[1]) @ kernels[2]
+
+    return _export(model_dir, "CartPole-v1", q_function, kernels, {"vector": 1}, None)
+
+
 def nature_model(model_dir, env="pong", seed=0):
     """The 2015 network, untrained."""
     rng = np.random.default_rng(seed)

@@ -1,15 +1,19 @@
 """What the tests of the server and its clients share. Requests are made on the stock stubs."""
 
+import http.client
+import json
 import shutil
+import subprocess
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import grpc
 import numpy as np
+from prometheus_client.parser import text_string_to_metric_families
 
 from dqn_core.backend import tf
 from tests import models
@@ -63,6 +67,49 @@ def stock_stub(address):
     options = [("grpc.use_local_subchannel_pool", 1)]
     with grpc.insecure_channel(address, options) as channel:
         yield prediction_service_pb2_grpc.PredictionServiceStub(channel)
+
+
+def shop(day=(3, 6), stock=((1, 5), (2, 0)), action_mask=((1, 0, 1), (1, 1, 0))):
+    """A batch for `masked_model`. With the defaults, its actions are 2 and 0."""
+    return {"day": np.int64(day), "stock": np.float32(stock), "action_mask": np.uint8(action_mask)}
+
+
+def rest(address, path, body=None, headers=None, tls=None):
+    """The status and JSON of a GET, or of a POST if there is a body. Arrays go as lists."""
+    if isinstance(body, dict | list):
+        body = json.dumps(body, default=lambda array: array.tolist())
+    if tls:
+        connection = http.client.HTTPSConnection(address, timeout=60, context=tls)
+    else:
+        connection = http.client.HTTPConnection(address, timeout=60)
+    with closing(connection):
+        connection.request("GET" if body is None else "POST", path, body, headers or {})
+        response = connection.getresponse()
+        assert response.getheader("Content-Type") == "application/json"
+        return response.status, json.load(response)
+
+
+def metrics(server):
+    """A scrape, as a function that sums the samples of a name that have the given labels."""
+    with closing(http.client.HTTPConnection(server.rest_address, timeout=60)) as connection:
+        connection.request("GET", "/metrics")
+        page = connection.getresponse().read().decode()
+    samples = [one for family in text_string_to_metric_families(page) for one in family.samples]
+    return lambda name, **labels: sum(
+        one.value for one in samples if one.name == name and labels.items() <= one.labels.items()
+    )
+
+
+def certificate(folder, name, signed_by=None):
+    """The PEM files of a new certificate for 127.0.0.1, and of its key. It can sign others."""
+    files = folder / f"{name}.pem", folder / f"{name}.key"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2"
+    arguments = [*command.split(), "-subj", f"/CN={name}", "-out", files[0], "-keyout", files[1]]
+    arguments += ["-addext", "subjectAltName=IP:127.0.0.1"]
+    if signed_by:
+        arguments += ["-CA", signed_by[0], "-CAkey", signed_by[1]]
+    subprocess.run(arguments, check=True, capture_output=True)
+    return files
 
 
 def q_values(response):

@@ -8,7 +8,7 @@ import grpc
 import numpy as np
 import pytest
 
-from serving.server import services
+from serving.server import calls
 from tests.servers import q_values, request, stacks, stock_stub
 
 EXAMPLE = Path(__file__).parent.parent / "examples/pong"
@@ -62,8 +62,8 @@ def test_the_server_refuses_and_goes_on(spawn):
     tensor.int_val.append(0)
     refused = [
         (terabytes, "INVALID_ARGUMENT"),
-        (request(np.zeros((services.MAX_ROWS + 1, 84, 84, 4), np.uint8)), "INVALID_ARGUMENT"),
-        (request(np.zeros(services.MAX_REQUEST_BYTES, np.uint8)), "RESOURCE_EXHAUSTED"),
+        (request(np.zeros((calls.MAX_ROWS + 1, 84, 84, 4), np.uint8)), "INVALID_ARGUMENT"),
+        (request(np.zeros(calls.MAX_REQUEST_BYTES, np.uint8)), "RESOURCE_EXHAUSTED"),
     ]
     with stock_stub(address) as stub:
         for too_large, code in refused:

@@ -121,7 +121,7 @@ def _checked(tensor: tf.Tensor, wanted: Input, interface: Interface) -> tf.Tenso
         first, counts = np.array(categories).T.reshape(2, *wanted.shape)
         values = tf.cast(tensor, tf.int64)
         within = (values >= first) & (values < first + counts)
-        return _asserting(within, f"{wanted.name} is outside the environment's space.", tensor)
+        return _asserting(within, f"{wanted.name} is outside its space.", tensor)
     return tensor
 
 

@@ -4,16 +4,14 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import grpc
 import numpy as np
 
 from dqn_core.errors import BadInput
-from serving.server.transport import Call, Refusal
-
-if TYPE_CHECKING:
-    from serving.policy import Policy
+from serving.server.calls import Call, Refusal
+from serving.server.catalog import Loaded
+from serving.server.monitor import Monitor
 
 # Past a mebibyte (37 stacks) a batch gets no cheaper by the row, and only holds others up.
 BATCH_BYTES, BATCH_ROWS = 2**20, 1024
@@ -37,9 +35,11 @@ class Job:
         self.failure: Exception | None = None
 
     def finish(self) -> None:
+        if self.failure:
+            self.call.fail(self.failure)
+            self.failure = None  # its traceback leads back here, and would keep the rows
+            return
         try:
-            if self.failure:
-                raise self.failure
             if len(self.parts) == 1:
                 answer = self.encode(*self.parts[0])
             else:
@@ -55,10 +55,11 @@ Part = tuple[Job, int, int]  # with its first row, and the one past its last
 
 
 class Batcher:
-    def __init__(self, workers: int, max_queued: int = MAX_QUEUED_REQUESTS) -> None:
-        self._max_queued = max_queued
-        self._lanes: dict[Policy, deque[Job]] = {}
+    def __init__(self, workers: int, max_queued: int, monitor: Monitor) -> None:
+        self._max_queued, self._monitor = max_queued, monitor
+        self._lanes: dict[Loaded, deque[Job]] = {}
         self._jobs = self._bytes = self._waiting_rows = self._busy = 0
+        monitor.watch_queue(lambda: self._jobs)
         self._closed = False
         self._changed = threading.Condition(threading.Lock())
         self._workers = [
@@ -68,13 +69,13 @@ class Batcher:
         for worker in self._workers:
             worker.start()
 
-    def submit(self, policy: "Policy", job: Job) -> None:
+    def submit(self, model: Loaded, job: Job) -> None:
         with self._changed:
             if self._closed:
                 raise Refusal(grpc.StatusCode.UNAVAILABLE, "The server is stopping.")
             if self._jobs >= self._max_queued or self._bytes + job.rows.nbytes > MAX_QUEUED_BYTES:
                 raise Refusal(grpc.StatusCode.UNAVAILABLE, "The queue is full. Try again shortly.")
-            self._lanes.setdefault(policy, deque()).append(job)
+            self._lanes.setdefault(model, deque()).append(job)
             self._jobs += 1
             self._bytes += job.rows.nbytes
             self._waiting_rows += len(job.rows)
@@ -97,14 +98,14 @@ class Batcher:
             self._run(*batch)
             del batch  # or an idle worker would keep a retired model in memory
 
-    def _next_batch(self) -> "tuple[Policy, list[Part]] | None":
+    def _next_batch(self) -> tuple[Loaded, list[Part]] | None:
         with self._changed:
             self._changed.wait_for(lambda: self._closed or self._worth_starting())
             if not self._lanes:
                 return None
             # Models take turns, as a lane that is put back goes last.
-            policy = next(iter(self._lanes))
-            lane = self._lanes.pop(policy)
+            model = next(iter(self._lanes))
+            lane = self._lanes.pop(model)
             room = min(BATCH_ROWS, max(1, BATCH_BYTES // lane[0].rows[0].nbytes))
             parts = []
             while lane and room:
@@ -117,13 +118,13 @@ class Batcher:
                 if job.taken < len(job.rows):
                     lane.append(job)
             if lane:
-                self._lanes[policy] = lane
+                self._lanes[model] = lane
             self._busy += 1
             if self._worth_starting():
                 self._changed.notify()
-            return policy, parts
+            return model, parts
 
-    def _run(self, policy: "Policy", parts: list[Part]) -> None:
+    def _run(self, model: Loaded, parts: list[Part]) -> None:
         now = time.time()
         for job, _, _ in parts:
             if self._closed:
@@ -131,7 +132,7 @@ class Batcher:
             elif job.call.deadline < now:
                 job.failure = Refusal(grpc.StatusCode.DEADLINE_EXCEEDED, "It waited too long.")
         if wanted := [part for part in parts if not part[0].failure]:
-            _compute(policy, wanted)
+            self._compute(model, wanted)
         finished = []
         with self._changed:
             self._busy -= 1
@@ -144,22 +145,23 @@ class Batcher:
         for job in finished:
             job.finish()
 
-
-def _compute(policy: "Policy", parts: list[Part]) -> None:
-    try:
-        batch = np.concatenate([job.rows[start:end] for job, start, end in parts])
-        actions, q_values = policy.run(batch)
-    except Exception as error:
-        if isinstance(error, BadInput) and len(parts) > 1:
-            # Some row is at fault. Halving finds its request, and the others get their answers.
-            _compute(policy, parts[: len(parts) // 2])
-            _compute(policy, parts[len(parts) // 2 :])
-        else:
-            for job, _, _ in parts:
-                job.failure = error
-        return
-    first = 0
-    for job, start, end in parts:
-        last = first + end - start
-        job.parts[start] = actions[first:last], q_values[first:last]
-        first = last
+    def _compute(self, model: Loaded, parts: list[Part]) -> None:
+        started = time.perf_counter()
+        try:
+            batch = np.concatenate([job.rows[start:end] for job, start, end in parts])
+            actions, q_values = model.policy.run(batch)
+            self._monitor.ran(model, actions, time.perf_counter() - started)
+        except Exception as error:
+            if isinstance(error, BadInput) and len(parts) > 1:
+                # Some row is at fault. Halving finds its request, and the others get their answers.
+                self._compute(model, parts[: len(parts) // 2])
+                self._compute(model, parts[len(parts) // 2 :])
+            else:
+                for job, _, _ in parts:
+                    job.failure = error
+            return
+        first = 0
+        for job, start, end in parts:
+            last = first + end - start
+            job.parts[start] = actions[first:last], q_values[first:last]
+            first = last

@@ -1,25 +1,26 @@
 """The loaded models, kept in step with `models.config`."""
 
-import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from dqn_core.errors import DqnError
+from dqn_core.progress import log
 from serving import model_config
 from serving.contract import Manifest
 
 if TYPE_CHECKING:
     from serving.policy import Policy
 
-log = logging.getLogger("dqn")
-
 # A version that failed to load is tried again at every so many readings: its files may be mended.
 READINGS_BETWEEN_RETRIES = 5
 
+T = TypeVar("T")
+
 
 class Loaded(NamedTuple):
+    name: str
     version: int
     policy: "Policy"
 
@@ -36,14 +37,18 @@ class Catalog:
     """
 
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         self.loaded: Mapping[str, Loaded] = {}
         self.statuses: Mapping[str, Mapping[int, Status]] = {}
-        self._failed: dict[str, tuple[int, int]] = {}  # a version, and the reading to retry it at
+        self.failed: Mapping[str, int] = {}  # the pinned versions that did not load
+        self._retry_at: dict[str, int] = {}  # by the count of readings
         self._readings = 0
 
     def load(self, name: str, version: int, model_dir: Path) -> None:
         """Load and warm up a version. Only then does it replace the one that was serving."""
-        from serving.policy import Policy  # slow, so it waits until the port is ours
+        from serving.policy import Policy  # slow, so it waits until the ports are ours
 
         old = self.loaded.get(name)
         if not old or old.version != version:
@@ -51,7 +56,7 @@ class Catalog:
         # One thread a call: the batcher spreads the work over the cores.
         policy = Policy(model_dir, threads=1, repeatable=False)
         policy.warm_up()
-        self.loaded = {**self.loaded, name: Loaded(version, policy)}
+        self.loaded = {**self.loaded, name: Loaded(name, version, policy)}
         retired = {old.version: Status("END")} if old else {}
         self._set_status(name, retired | {version: Status("AVAILABLE")})
         log.info("Serving %s, version %d.", name, version)
@@ -62,18 +67,20 @@ class Catalog:
         self._readings += 1
         for name in self.loaded.keys() - pins.keys():
             self._set_status(name, {self.loaded[name].version: Status("END")})
-            self.loaded = {key: value for key, value in self.loaded.items() if key != name}
+            self.loaded = _without(self.loaded, name)
             log.info("No longer serving %s.", name)
+        self.failed = {name: v for name, v in self.failed.items() if pins.get(name) == v}
         for name, version in pins.items():
             model_dir = config_file.parent / name / str(version)
-            failed, retry_at = self._failed.get(name, (None, 0))
-            if self._is_loaded(name, version, model_dir):
-                self._failed.pop(name, None)
-            elif failed != version or self._readings >= retry_at:
-                try:
+            if name in self.failed and self._readings < self._retry_at[name]:
+                continue
+            try:
+                if not self._is_loaded(name, version, model_dir):
                     self.load(name, version, model_dir)
-                except (DqnError, OSError) as error:
-                    self._note_failure(name, version, error, again=failed == version)
+            except (DqnError, OSError) as error:
+                self._note_failure(name, version, error)
+            else:
+                self.failed = _without(self.failed, name)
 
     def _is_loaded(self, name: str, version: int, model_dir: Path) -> bool:
         loaded = self.loaded.get(name)
@@ -84,14 +91,19 @@ class Catalog:
             return Manifest.read(model_dir).id == loaded.policy.manifest.id
         return True
 
-    def _note_failure(self, name: str, version: int, error: Exception, again: bool) -> None:
-        self._failed[name] = version, self._readings + READINGS_BETWEEN_RETRIES
+    def _note_failure(self, name: str, version: int, error: Exception) -> None:
         old = self.loaded.get(name)
         if not old or old.version != version:
             self._set_status(name, {version: Status("END", str(error))})
-        if not again:
+        if name not in self.failed:
             kept = f" Version {old.version} goes on serving." if old else ""
             log.warning("Could not load %s, version %d. %s%s", name, version, error, kept)
+        self._retry_at[name] = self._readings + READINGS_BETWEEN_RETRIES
+        self.failed = {**self.failed, name: version}
 
     def _set_status(self, name: str, changes: Mapping[int, Status]) -> None:
         self.statuses = {**self.statuses, name: {**self.statuses.get(name, {}), **changes}}
+
+
+def _without(table: Mapping[str, T], name: str) -> Mapping[str, T]:
+    return {key: value for key, value in table.items() if key != name}

@@ -1,7 +1,8 @@
 """One suite on the stock stubs, for the embedded server and for the real TF Serving.
 
 The real one is started if `tensorflow_model_server` is on PATH. Or set DQN_TF_SERVING to the
-address of one that serves the folder which `python -m tests.serving.test_conformance HOME` makes.
+address of one that serves the folder which `python -m tests.serving.test_conformance HOME` makes,
+and DQN_TF_SERVING_REST to its REST address. What is expected of it comes from its source.
 """
 
 import json
@@ -17,13 +18,15 @@ import grpc
 import numpy as np
 import pytest
 from grpc import StatusCode
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from dqn_core.backend import tf
 from serving.client import Client
 from serving.contract import FORBIDDEN
 from serving.registry import Registry
 from serving.server import Server
-from tests.servers import masked_model, model, q_values, request, right_q_values, stacks
+from tests.homes import add_version
+from tests.servers import masked_model, model, q_values, request, rest, right_q_values, shop, stacks
 
 # isort: split
 from tensorflow_serving.apis import get_model_metadata_pb2 as metadata_pb2
@@ -37,10 +40,10 @@ LIVE = 2  # of pong, with versions 1 and 3 on disk beside it
 def make_home(home):
     registry = Registry(home)
     for seed in (1, 0, 2):
-        registry.add(model("pong", seed), "pong")
+        add_version(registry, model("pong", seed), "pong")
     registry.rollback("pong")
-    registry.add(model("CartPole-v1"), "cartpole")
-    registry.add(masked_model(), "shop")
+    add_version(registry, model("CartPole-v1"), "cartpole")
+    add_version(registry, masked_model(), "shop")
     return registry.config_file
 
 
@@ -49,6 +52,7 @@ def tf_serving(binary, config_file):
     # Its TCP port would be open on every interface, so it gets a socket file and no port.
     socket_file = config_file.parent.parent / "grpc"
     flags = ["--port=0", f"--grpc_socket_path={socket_file}", "--enable_batching=true"]
+    flags.append("--enable_grpc_healthcheck_service=true")
     flags.append(f"--model_config_file={config_file}")
     with subprocess.Popen([binary, *flags]) as process:
         try:
@@ -57,11 +61,26 @@ def tf_serving(binary, config_file):
             process.kill()
 
 
+@pytest.fixture(scope="module")
+def embedded(tmp_path_factory):
+    with Server(make_home(tmp_path_factory.mktemp("home")), port=0, rest_port=0) as server:
+        yield server
+
+
+@pytest.fixture(params=["embedded", "tensorflow_model_server"])
+def http(request):
+    """Calls `/v1/models/` and then a path."""
+    if request.param == "embedded":
+        address = request.getfixturevalue("embedded").rest_address
+    elif not (address := os.environ.get("DQN_TF_SERVING_REST")):
+        pytest.skip("DQN_TF_SERVING_REST is not set")
+    return lambda path, body=None: rest(address, f"/v1/models/{path}", body)
+
+
 @pytest.fixture(scope="module", params=["embedded", "tensorflow_model_server"])
 def address(request, tmp_path_factory):
     if request.param == "embedded":
-        with Server(make_home(tmp_path_factory.mktemp("home")), port=0) as server:
-            yield server.address
+        yield request.getfixturevalue("embedded").address
     elif given := os.environ.get("DQN_TF_SERVING"):
         yield given
     elif binary := shutil.which(request.param):
@@ -105,14 +124,27 @@ def test_frames_and_nothing_else_get_actions_and_q_values(stub, rows):
     assert (spec.name, spec.version.value, spec.signature_name) == ("pong", LIVE, "serving_default")
 
 
-def shop(day=(3, 6), stock=((1, 5), (2, 0)), action_mask=((1, 0, 1), (1, 1, 0))):
-    return {"day": np.int64(day), "stock": np.float32(stock), "action_mask": np.uint8(action_mask)}
-
-
 def test_named_inputs_and_a_mask(stub):
     response = stub.Predict(request(shop(), "shop"))
     assert q_values(response).tolist() == [[2, FORBIDDEN, 6], [4, 0, FORBIDDEN]]
     assert response.outputs["action"].int64_val == [2, 0]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"day": [3, 7]},
+        {"day": [-1, 0]},
+        {"stock": [[0, 0], [np.nan, 0]]},
+        {"stock": [[0, 0], [3.4e38, 0]]},
+        {"action_mask": [[1, 1, 1], [0, 0, 0]]},
+        {"action_mask": [[1, 1], [1, 1]]},
+    ],
+    ids=str,
+)
+def test_a_row_that_has_no_right_answer_gets_none(stub, changes):
+    error = refusal(stub.Predict, request(shop(**changes), "shop"))
+    assert error.code() == StatusCode.INVALID_ARGUMENT
 
 
 def test_values_may_be_listed_or_one_for_all(stub):
@@ -233,12 +265,121 @@ def test_status_shows_the_pinned_version_alone(channel):
         assert refusal(get_status, message).code() == StatusCode.NOT_FOUND
 
 
+@pytest.mark.parametrize("service", ["", "ModelService", "PredictionService"])
+def test_health(channel, service):
+    check = health_pb2_grpc.HealthStub(channel).Check
+    answer = check(health_pb2.HealthCheckRequest(service=service))
+    assert answer.status == answer.SERVING
+
+
 def test_our_client_cannot_tell_the_servers_apart(address, channel):
     batch = stacks(150)
     with Client("pong", address) as client:
         assert client.interface.actions[:2] == ("NOOP", "FIRE")
         assert client.status() == {LIVE: "AVAILABLE"}
         np.testing.assert_array_equal(client.predict(batch).q_values, right_q_values(batch))
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["pong:predict", f"pong/versions/{LIVE}:predict", "%70ong:predict"],
+)
+def test_rest_answers_rows_with_rows_and_columns_with_columns(http, path):
+    batch = stacks(2)
+    expected = right_q_values(batch)
+    for instances in (batch, [{"observation": stack} for stack in batch]):
+        status, answer = http(path, {"instances": instances, "signature_name": "serving_default"})
+        assert (status, list(answer)) == (200, ["predictions"])
+        rows = answer["predictions"]
+        assert [row["action"] for row in rows] == expected.argmax(1).tolist()
+        np.testing.assert_array_equal(np.float32([row["q_values"] for row in rows]), expected)
+    for inputs in (batch, {"observation": batch}):
+        status, answer = http(path, {"inputs": inputs, "other keys": "are ignored"})
+        assert (status, list(answer)) == (200, ["outputs"])
+        assert answer["outputs"]["action"] == expected.argmax(1).tolist()
+        np.testing.assert_array_equal(np.float32(answer["outputs"]["q_values"]), expected)
+
+
+def test_rest_takes_named_inputs_and_whole_numbers_for_floats(http):
+    instances = [{"stock": [1, 5.0], "day": 3, "action_mask": [1, 0, 1]}]
+    [row] = http("shop:predict", {"instances": instances})[1]["predictions"]
+    assert (row["action"], np.float32(row["q_values"]).tolist()) == (2, [2, FORBIDDEN, 6])
+    assert http("shop:predict", {"inputs": shop()})[1]["outputs"]["action"] == [2, 0]
+
+
+def test_rest_gives_a_lone_output_no_name(http):
+    for key, answer_key in (("instances", "predictions"), ("inputs", "outputs")):
+        _, answer = http("pong:predict", {"signature_name": "manifest", key: ["", ""]})
+        assert [json.loads(one)["interface"]["env"] for one in answer[answer_key]] == ["pong"] * 2
+
+
+POLE = {"instances": [[0, 0, 0, 0]]}
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status"),
+    [
+        ("breakout:predict", POLE, 404),
+        ("cartpole/versions/2:predict", POLE, 404),
+        ("cartpole/labels/canary:predict", POLE, 400),
+        ("cartpole/versions/one:predict", POLE, 400),
+        ("cartpole/versions/99999999999999999999:predict", POLE, 400),
+        ("cartpole:act", POLE, 400),
+        ("cartpole", POLE, 400),
+        ("cartpole:predict", None, 400),
+        ("breakout", None, 404),
+        ("pong/versions/9", None, 404),
+        ("breakout/metadata", None, 404),
+        ("cartpole:predict", POLE | {"signature_name": "act"}, 400),
+        ("cartpole:predict", POLE | {"signature_name": 1}, 400),
+        ("cartpole:predict", POLE | {"inputs": [[0, 0, 0, 0]]}, 400),
+        *(
+            ("cartpole:predict", body, 400)
+            for body in (
+                "",
+                "{",
+                [[0, 0, 0, 0]],
+                {},
+                {"instances": []},
+                {"instances": {"observation": [[0, 0, 0, 0]]}},
+                {"instances": [0, 0, 0, 0]},
+                {"instances": [[0, 0, 0]]},
+                {"instances": [[0, 0, 0], [0, 0, 0, 0, 0]]},
+                {"instances": [[0, 0, 0, "0"]]},
+                {"instances": [[0, 0, 0, None]]},
+                {"instances": [[0, 0, 0, True]]},
+                {"instances": [[0, 0, 0, np.nan]]},
+                {"instances": [{"frames": [0, 0, 0, 0]}]},
+                {"instances": [{"observation": [0, 0, 0, 0]}, [0, 0, 0, 0]]},
+                {"inputs": {"frames": [[0, 0, 0, 0]]}},
+            )
+        ),
+        ("shop:predict", POLE, 400),
+        ("shop:predict", {"inputs": shop() | {"day": [3.5, 1]}}, 400),
+        ("shop:predict", {"inputs": shop(stock=[[0, 0], [3.4e38, 0]])}, 400),
+        ("shop:predict", {"instances": [{"day": 1, "stock": [0, 0]}]}, 400),
+    ],
+    ids=lambda value: str(value)[:50],
+)
+def test_rest_errors(http, path, body, status):
+    got, answer = http(path, body)
+    assert (got, list(answer)) == (status, ["error"])
+
+
+def test_rest_status_and_metadata(http):
+    fine = {"error_code": "OK", "error_message": ""}
+    state = {"version": str(LIVE), "state": "AVAILABLE", "status": fine}
+    for path in ("pong", f"pong/versions/{LIVE}"):
+        assert http(path) == (200, {"model_version_status": [state]})
+        _, answer = http(f"{path}/metadata")
+        assert answer["model_spec"] == {"name": "pong", "signature_name": "", "version": str(LIVE)}
+        signatures = answer["metadata"]["signature_def"]["signature_def"]
+        observation = signatures["serving_default"]["inputs"]["observation"]
+        assert observation["dtype"] == "DT_UINT8"
+        assert observation["tensor_shape"] == {
+            "dim": [{"size": size, "name": ""} for size in ("-1", "84", "84", "4")],
+            "unknown_rank": False,
+        }
 
 
 if __name__ == "__main__":
