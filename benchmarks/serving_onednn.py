@@ -14,12 +14,12 @@ from functools import partial
 import numpy as np
 
 from benchmarks.common import ROOT, Figure, run_json
-from benchmarks.serving import median_seconds, nature_model
+from benchmarks.serving_load import exported, median_seconds
 
 
 def measure(quick: bool) -> list[Figure]:
     figures = []
-    with nature_model() as model_dir:
+    with exported("nature_model") as model_dir:
         for setting, flag in (("on", "1"), ("off", "0")):
             command = (
                 sys.executable,
