@@ -5,12 +5,8 @@ uses, under the same numbers, so they are the same on the wire. They live in a p
 where they cannot clash with the stock ones. The functions here take either kind.
 """
 
-import importlib.util
 import math
 import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,6 +14,8 @@ from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 
 from dqn_core.errors import BadInput
+
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 # Each field's number and type. A `map` is from strings, and an enum is an int32 on the wire.
 _MESSAGES = {
@@ -97,44 +95,6 @@ def _add_fields(message: Any, fields: dict[str, tuple[int, str]]) -> None:
 
 
 MESSAGES = _classes()
-
-
-@contextmanager
-def _tensorflow_as_empty_package() -> Iterator[None]:
-    """The messages live in `tensorflow.core`, and need nothing of what its parent takes seconds
-    to load. A later `import tensorflow` starts afresh, and gets the same message classes."""
-    spec = None if "tensorflow" in sys.modules else importlib.util.find_spec("tensorflow")
-    if spec is None:
-        yield
-        return
-    sys.modules["tensorflow"] = importlib.util.module_from_spec(spec)
-    try:
-        yield
-    finally:
-        for name in [name for name in sys.modules if name.partition(".")[0] == "tensorflow"]:
-            del sys.modules[name]
-
-
-os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-
-
-def __getattr__(name: str) -> Any:
-    """The stock modules, for the server."""
-    if name != "TensorProto" and "_pb2" not in name:
-        raise AttributeError(name)
-    with _tensorflow_as_empty_package():
-        from tensorflow.core.framework import types_pb2  # noqa: F401
-        from tensorflow.core.framework.tensor_pb2 import TensorProto  # noqa: F401
-        from tensorflow_serving.apis import (  # noqa: F401
-            get_model_metadata_pb2,
-            get_model_status_pb2,
-            model_service_pb2_grpc,
-            predict_pb2,
-            prediction_log_pb2,
-            prediction_service_pb2_grpc,
-        )
-    globals().update(locals())
-    return locals()[name]
 
 
 def dtype_number(dtype: str) -> int:
