@@ -5,13 +5,17 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
-from dqn_core.errors import BadInput
+from dqn_core.errors import BadInput, Damaged
 
 STAGING_PREFIX = ".staging-"
+
+T = TypeVar("T")
 
 
 def home_dir(home: Path | str | None = None) -> Path:
@@ -57,7 +61,36 @@ def write_whole(target: Path, content: str | bytes) -> None:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
+def retried(read: Callable[[], T]) -> T:
+    """`read()`, and once more if it fails: a disk or a network file system may fail just once."""
+    try:
+        return read()
+    except OSError:
+        return read()
+
+
+def first_whole(copies: Iterable[Path], read: Callable[[Path], T]) -> T:
+    """What `read` makes of the first copy that is there and not `Damaged`.
+
+    A copy that cannot be read may be whole. With no other, its OSError is raised and not `Damaged`.
+    """
+    failures: list[Exception] = []
+    for path in copies:
+        try:
+            return retried(partial(read, path))
+        except FileNotFoundError:
+            failures.append(Damaged(f"{path} is missing."))
+        except (Damaged, OSError) as error:
+            failures.append(error)
+    raise next((error for error in failures if isinstance(error, OSError)), failures[0])
+
+
+def checksum(content: bytes | memoryview) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
 def file_checksum(path: Path) -> str:
+    """`checksum`, without holding the file in memory."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 

@@ -120,7 +120,7 @@ def nest(flat: dict[str, Any]) -> dict[str, Any]:
     """The tables that `flatten` was given."""
     tables: dict[str, Any] = {}
     for key, value in flat.items():
-        *path, name = key.split(".")
+        *path, name = key.split(".", 2)
         table = tables
         for part in path:
             table = table.setdefault(part, {})

@@ -19,11 +19,19 @@ def _training(
         str | None, typer.Option(help="An Atari game, `catch`, or a Gymnasium id. Default: pong.")
     ] = None,
     env_args: EnvArgs = None,
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="A log to learn from. With --env, play follows it."),
+    ] = None,
     preset: Annotated[
         str | None, typer.Option(help="fast (the default), nips2013 or nature2015.")
     ] = None,
     steps: Annotated[
         int | None, count_option("Agent steps. More than before extend the run.")
+    ] = None,
+    target_score: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="Stop once evaluation shows it. --steps is then the most."),
     ] = None,
     seed: Annotated[int | None, count_option("The seed of the run. Default: 0.")] = None,
     assignments: Annotated[
@@ -39,18 +47,28 @@ def _training(
         str | None,
         typer.Option(metavar="RUN_ID|latest", help="Start from that run's last checkpoint."),
     ] = None,
+    actors: Annotated[
+        int | None, count_option("Processes that step the environments. Default: by their cost.")
+    ] = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="tcp://HOST:PORT", help="A Dask scheduler to work on.")
+    ] = None,
 ) -> dict[str, Any]:
     """The arguments of `dqn.train` that these options stand for."""
     return {
         "config_file": config_file,
         "env": env,
         "env_args": assigned(env_args, "--env-arg"),
+        "data": data,
         "preset": preset,
         "steps": steps,
+        "target_score": target_score,
         "seed": seed,
         "overrides": assigned(assignments),
         "run_id": run_id,
         "continue_from": continue_from,
+        "actors": actors,
+        "cluster": cluster,
     }
 
 

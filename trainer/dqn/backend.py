@@ -1,10 +1,8 @@
-"""TF-Agents and Keras 2, without their banners."""
+"""TF-Agents, without its banners."""
 
 from dqn_core.backend import silenced, tf
 
 with silenced():
-    import tf_keras as keras
-    from tf_agents.agents.categorical_dqn.categorical_dqn_agent import project_distribution
     from tf_agents.agents.dqn.dqn_agent import DqnAgent
     from tf_agents.agents.tf_agent import LossInfo
     from tf_agents.networks.network import Network
@@ -18,8 +16,6 @@ __all__ = [
     "LossInfo",
     "Network",
     "TFPolicy",
-    "keras",
-    "project_distribution",
     "tf",
     "time_step_spec",
 ]

@@ -1,7 +1,7 @@
 """Experience replay that stores each frame once, and folds n steps when it samples.
 
 Every state that an emulator shows gets the next serial number, and the slot `serial % size` of a
-ring. A slot holds the state's newest frame, the serial of the state before it in its game, and
+ring. A slot holds the state's newest frame, the serial of the state before it in its episode, and
 the action, reward and ending that led to it. It never changes until it is overwritten, so a
 checkpoint writes each slot once.
 """
@@ -14,17 +14,18 @@ from numba import njit
 
 from serving.contract import FRAME_STACK
 from trainer.envs import Timestep
+from trainer.experience.sizes import longest_n, ring_size
 from trainer.experience.sum_tree import SumTree
-from trainer.runs.capacity import ring_size, slot_bytes
 from trainer.settings.schema import Settings
 from trainer.states import StateLayout
 
 NONE = -1
 TERMINATED, LIFE_LOST = 1, 2
+BLANK = 4  # the ending of a slot whose chunk was lost
 MIN_PRIORITY = 1e-6  # so that a transition learnt perfectly can still be drawn
 
 
-class Transitions(NamedTuple):
+class Minibatch(NamedTuple):
     s_tm1: np.ndarray
     a_tm1: np.ndarray
     r_t: np.ndarray  # the discounted sum of up to n rewards
@@ -33,14 +34,15 @@ class Transitions(NamedTuple):
 
 
 class Replay:
-    def __init__(self, layout: StateLayout, settings: Settings) -> None:
+    def __init__(self, layout: StateLayout, settings: Settings, logged: int = 0) -> None:
+        """It has room for `logged` slots more than its capacity."""
         self._layout, self._learning, self._options = layout, settings.learning, settings.replay
         self._history = FRAME_STACK - 1 if layout.stacked else 0
-        self.size = size = ring_size(settings)
-        self.slot_bytes = slot_bytes(layout)
+        self.size = size = ring_size(settings) + logged
+        self._longest_n = longest_n(settings)
         self.first = self.count = 0  # the ring holds the serials from `first` up to `count`
         self._slots = {
-            "frame": np.zeros((size, *layout.frame_shape), layout.dtype),
+            "frame": np.zeros(size, layout.frame),
             "previous": np.zeros(size, np.int64),
             "action": np.zeros(size, np.int32),
             "reward": np.zeros(size, np.float32),
@@ -57,15 +59,14 @@ class Replay:
         return self._tree.total > 0
 
     def begin(self, emulators: np.ndarray, states: np.ndarray) -> None:
-        """These emulators start new games, in these states."""
-        self._append(emulators, states, previous=NONE, action=0, reward=0, ending=0)
+        """These emulators start new episodes, in these states."""
+        self._current[emulators] = self._append(states, previous=NONE, action=0, reward=0, ending=0)
 
     def add(self, actions: np.ndarray, step: Timestep) -> None:
         """One step of each of the first `len(actions)` emulators. Its observations are states."""
         emulators = np.arange(len(actions))
         before = self._current[emulators]
-        serials = self._append(
-            emulators,
+        self._current[emulators] = serials = self._append(
             step.observation,
             previous=before,
             action=actions,
@@ -73,10 +74,31 @@ class Replay:
             ending=TERMINATED * step.terminated + LIFE_LOST * step.life_lost,
         )
         self._next[before % self.size] = serials
-        # A transition is whole n steps after it starts, or when its game ends.
-        earlier = _walk(self._slots["previous"], before, self._learning.n_step)
+        # A transition is whole n steps after it starts, or when its episode ends.
+        earlier = _walk(self._slots["previous"], before, self._longest_n)
         earlier[~step.ended, :-1] = NONE
         self._tree.set(earlier[earlier != NONE] % self.size, self._max_weight)
+
+    def add_episodes(
+        self,
+        states: np.ndarray,
+        follows: np.ndarray,
+        actions: np.ndarray,
+        rewards: np.ndarray,
+        terminated: np.ndarray,
+    ) -> None:
+        """States in a row, each with what led to it if it `follows` the one added before it."""
+        serials = self.count + np.arange(len(states))
+        previous = np.where(follows, serials - 1, NONE)
+        self._append(
+            states,
+            previous=previous,
+            action=actions,
+            reward=rewards,
+            ending=TERMINATED * terminated,
+        )
+        self._next[previous[follows] % self.size] = serials[follows]
+        self._tree.set(previous[follows] % self.size, self._max_weight)
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The slots of `count` transitions, and the weight of each in the loss."""
@@ -88,20 +110,20 @@ class Replay:
         weights = self._tree.weights[slots]
         return slots, ((weights.min() / weights) ** self._options.importance_exponent).astype("f4")
 
-    def transitions(self, slots: np.ndarray) -> Transitions:
+    def transitions(self, slots: np.ndarray, n_step: int, discount: float) -> Minibatch:
         learning = self._learning
         r_t, discount_t, last = _fold(
             slots,
             self._next,
             self._slots["reward"],
             self._slots["ending"],
-            TERMINATED | LIFE_LOST * learning.life_loss_ends_return,
-            learning.n_step,
-            learning.discount,
+            TERMINATED | LIFE_LOST if learning.life_loss_ends_return else TERMINATED,
+            n_step,
+            discount,
             learning.clip_rewards,
         )
         a_tm1 = self._slots["action"][self._next[slots] % self.size]
-        return Transitions(self.states(slots), a_tm1, r_t, discount_t, self.states(last))
+        return Minibatch(self.states(slots), a_tm1, r_t, discount_t, self.states(last))
 
     def states(self, slots: np.ndarray) -> np.ndarray:
         frames = self._slots["frame"]
@@ -109,7 +131,12 @@ class Replay:
             return frames[slots]
         newest_first = _walk(self._slots["previous"], slots, FRAME_STACK)
         words = _stack(frames.reshape(self.size, -1), newest_first)
-        return words.view(np.uint8).reshape(len(slots), *self._layout.shape)
+        return words.view(np.uint8).reshape(len(slots), *self._layout.row.shape)
+
+    def rewards(self) -> np.ndarray:
+        """The raw reward of each step held."""
+        slots = np.arange(self.first, self.count) % self.size
+        return self._slots["reward"][slots[self._slots["previous"][slots] != NONE]]
 
     def prioritise(self, slots: np.ndarray, priorities: np.ndarray) -> None:
         if self._options.priority_exponent:
@@ -137,21 +164,23 @@ class Replay:
     ) -> None:
         """Fill a new replay, of any size, from `(start, chunk)` pairs, oldest first.
 
-        Games that were in progress end as if cut off.
+        Episodes that were in progress, or that run into a missing chunk, end as if cut off.
         """
         weights = state["replay.weights"][-self.size :]
         self.count = int(state["replay.count"])
         self.first = self.count - len(weights)
+        serials = np.arange(self.first, self.count)
+        self._slots["previous"][serials % self.size] = NONE
+        self._slots["ending"][serials % self.size] = BLANK
         for start, chunk in chunks:
             skipped = max(self.first - start, 0)
             slots = np.arange(start + skipped, start + len(chunk["action"])) % self.size
             for name, column in self._slots.items():
                 column[slots] = chunk[name][skipped:]
 
-        serials = np.arange(self.first, self.count)
         slots = serials % self.size
         previous = self._slots["previous"][slots]
-        linked = previous >= self.first
+        linked = (previous >= self.first) & (self._slots["ending"][previous % self.size] != BLANK)
         self._next[slots] = NONE
         self._next[previous[linked] % self.size] = serials[linked]
         if self._options.priority_exponent:
@@ -162,12 +191,13 @@ class Replay:
         self._tree.set(slots, weights * (self._next[slots] != NONE))
         self._retire(serials[~linked & (previous != NONE)], self._history)
 
-    def _append(self, emulators: np.ndarray, states: np.ndarray, **columns: object) -> np.ndarray:
-        serials = self.count + np.arange(len(emulators))
+    def _append(self, states: np.ndarray, **columns: object) -> np.ndarray:
+        serials = self.count + np.arange(len(states))
         self.count += len(serials)
         # The slots overwritten take with them the stacks that show their frames.
         first = max(self.first, self.count - self.size)
-        self._retire(np.arange(self.first, first), 1 + self._history)
+        if first > self.first:
+            self._retire(np.arange(self.first, first), 1 + self._history)
         self.first = first
 
         slots = serials % self.size
@@ -175,18 +205,17 @@ class Replay:
         for name, values in columns.items():
             self._slots[name][slots] = values
         self._next[slots] = NONE
-        self._current[emulators] = serials
         return serials
 
     def _retire(self, serials: np.ndarray, length: int) -> None:
-        """Stop sampling `length` states of each game, from these onwards."""
+        """Stop sampling `length` states of each episode, from these onwards."""
         retired = _walk(self._next, serials, length)
         self._tree.set(retired[retired != NONE] % self.size, 0.0)
 
 
 @njit(cache=True)
 def _walk(links: np.ndarray, serials: np.ndarray, length: int) -> np.ndarray:
-    """For each serial, itself and those that `links` leads to, with NONE past its game's edge."""
+    """For each serial, itself and those that `links` leads to, with NONE past its episode's edge."""
     paths = np.empty((len(serials), length), np.int64)
     for row in range(len(serials)):
         serial = serials[row]

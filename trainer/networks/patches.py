@@ -14,7 +14,7 @@ from typing import TypeAlias
 import numpy as np
 from numba import njit
 
-from trainer.dqn.backend import keras, tf
+from trainer.networks.backend import keras, tf
 
 # oneDNN builds a kernel for each new shape, so tables come in few sizes.
 ROWS_MULTIPLE = 32
@@ -27,9 +27,14 @@ Convolution: TypeAlias = keras.layers.Conv2D
 
 
 def suited(layers: Sequence[keras.layers.Layer], shape: tf.TensorShape) -> list[Convolution]:
-    """The first of these layers, as far as `convolve` can take them for a batch of this shape."""
-    taken = []
-    for layer in layers if shape[0] >= MIN_IMAGES else []:
+    """The first of these layers, as far as `convolve` can take them for a batch of this shape.
+
+    None for a batch of unknown size, as in an export, whose graph must not call Python.
+    """
+    taken: list[Convolution] = []
+    if shape[0] is None or shape[0] < MIN_IMAGES:
+        return taken
+    for layer in layers:
         if not isinstance(layer, keras.layers.Conv2D) or layer.padding != "valid":
             break
         shape = layer.compute_output_shape(shape)

@@ -1,31 +1,36 @@
-"""Checkpoints: `STEP/checkpoint.json` and `STEP/arrays.npz`, which share chunks in `replay/`."""
+"""Checkpoints on disk. Loads no TensorFlow.
 
+`STEP/` has `checkpoint.json` and `arrays.npz`, and `STEP/copy/` has both again. The checkpoints
+share the replay's chunks in `replay/`, which are too large to keep twice and can be done without.
+"""
+
+import io
+import shutil
 import uuid
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from dqn_core.errors import BadInput, DqnError
-from dqn_core.files import remove, staged
+from dqn_core.errors import Damaged, DqnError
+from dqn_core.files import checksum, first_whole, remove, staged
 from dqn_core.progress import log
-from dqn_core.records import NewerFormat, Record, Stored
-from trainer.dqn.loop import Counters, Loop
-from trainer.experience.replay import Replay
+from dqn_core.records import Record, Stored
 from trainer.runs.folder import Run
+
+if TYPE_CHECKING:
+    from trainer.experience.replay import Replay
 
 KEPT = 2
 CHUNK_BYTES = 64_000_000
-STATE_FILE, ARRAYS_FILE = "checkpoint.json", "arrays.npz"
-# What reading a missing, torn or altered file raises. A zip checks each array's CRC.
-DAMAGE = (BadInput, OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error)
+STATE_FILE, ARRAYS_FILE, COPY = "checkpoint.json", "arrays.npz", "copy"
 
-T = TypeVar("T")
+Arrays = dict[str, np.ndarray]
 
 
 class Chunk(Record):
@@ -34,29 +39,37 @@ class Chunk(Record):
     start: int
     stop: int
     file: str = Field(pattern=r"^[0-9a-f-]+\.npz$")
+    checksum: str | None = None
+    """Format 1 has only the zip's CRC of each array."""
 
 
 class Saved(Stored):
-    counters: Counters
+    counters: dict[str, int]
     rng: dict[str, Any]
     chunks: tuple[Chunk, ...]
+    arrays_checksum: str | None = None
+
+    @property
+    def step(self) -> int:
+        return self.counters["step"]
 
 
-def newest_whole(run: Run, read: Callable[[Saved, Mapping[str, np.ndarray]], T]) -> T:
-    """What `read` makes of the newest checkpoint that is not damaged."""
+class Checkpoint(NamedTuple):
+    saved: Saved
+    arrays: Arrays
+
+
+def newest_whole(run: Run) -> Checkpoint:
     problems = []
-    for folder in reversed(_folders(run)):
+    for folder in reversed(run.checkpoint_folders()):
         try:
-            saved = _saved(folder)
-            result = read(saved, _load(folder / ARRAYS_FILE))
-        except NewerFormat:
-            raise
-        except DAMAGE as error:
+            checkpoint = read(folder)
+        except Damaged as error:
             problems.append(f"the checkpoint at step {int(folder.name):,} is damaged ({error})")
         else:
             for problem in problems:
-                log.warning(f"In {run.id}, {problem}; using step {saved.counters.step:,}.")
-            return result
+                log.warning(f"In {run.id}, {problem}; using step {checkpoint.saved.step:,}.")
+            return checkpoint
     raise DqnError(
         f"The run {run.id} has no whole checkpoint: "
         f"{'; '.join(problems) or f'there is none in {run.checkpoints}'}. "
@@ -64,87 +77,100 @@ def newest_whole(run: Run, read: Callable[[Saved, Mapping[str, np.ndarray]], T])
     )
 
 
+def read(folder: Path) -> Checkpoint:
+    saved = whole_saved(folder)
+    arrays = first_whole(twins(folder, ARRAYS_FILE), lambda file: load(file, saved.arrays_checksum))
+    return Checkpoint(saved, arrays)
+
+
+def twins(folder: Path, name: str) -> tuple[Path, Path]:
+    return folder / name, folder / COPY / name
+
+
+def whole_saved(folder: Path) -> Saved:
+    return first_whole(twins(folder, STATE_FILE), lambda file: read_saved(file, folder))
+
+
+def read_saved(file: Path, folder: Path) -> Saved:
+    saved = Saved.parse(file.read_bytes(), str(file))
+    if saved.counters.get("step") != int(folder.name):
+        raise Damaged(f"{file} is damaged: it is of another step than its folder.")
+    return saved
+
+
+def load(file: Path, expected_checksum: str | None) -> Arrays:
+    content = file.read_bytes()
+    if expected_checksum and checksum(content) != expected_checksum:
+        raise Damaged(f"{file} is damaged: its checksum does not fit.")
+    try:
+        with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as arrays:
+            return dict(arrays)
+    except (EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise Damaged(f"{file} is damaged: {error}.") from None
+
+
+def readable_chunks(run: Run, chunks: Sequence[Chunk]) -> Iterator[tuple[int, Arrays]]:
+    """The start and the slots of each chunk that is whole."""
+    for chunk in chunks:
+        try:
+            slots = first_whole(
+                [run.replay / chunk.file], partial(load, expected_checksum=chunk.checksum)
+            )
+        except (Damaged, OSError) as error:
+            log.warning(f"{error} Training goes on without its {chunk.stop - chunk.start:,} steps.")
+        else:
+            yield chunk.start, slots
+
+
 class Checkpoints:
-    """Saves a loop into a run's folder, and remembers which chunks are there already."""
+    """Writes a run's checkpoints, and remembers which chunks are there already."""
 
-    def __init__(self, run: Run, loop: Loop) -> None:
-        self._run, self._loop = run, loop
-        self._chunks: list[Chunk] = []
+    def __init__(self, run: Run, slot_bytes: int, written: Sequence[Chunk] = ()) -> None:
+        self._run, self._chunks = run, list(written)
+        self._chunk_length = max(CHUNK_BYTES // slot_bytes, 1)
 
-    def exist(self) -> bool:
-        return bool(_folders(self._run))
-
-    def restore(self, source: Run) -> None:
-        """Set the loop to the newest whole checkpoint of `source`: this run, or its parent."""
-        loop = self._loop
-
-        def read(saved: Saved, arrays: Mapping[str, np.ndarray]) -> None:
-            loop.learner.set_state(arrays)
-            loop.probe = arrays["probe"]
-            loop.rng.bit_generator.state = saved.rng
-            loop.counters = saved.counters
-            if not source.replay.exists():
-                log.warning(f"The replay of {source.id} was dropped, so it warms up again.")
-                loop.counters.learn_from = loop.counters.step + loop.settings.replay.warmup_steps
-                return
-            chunks = ((chunk.start, _load(source.replay / chunk.file)) for chunk in saved.chunks)
-            loop.replay.set_state(arrays, chunks)
-            if source is self._run:
-                self._chunks = list(saved.chunks)
-
-        newest_whole(source, read)
-        self._sweep()  # what an interrupted save left may be what fills the disk
-
-    def save(self) -> None:
+    def save(self, state: Mapping[str, Any], arrays: Arrays, replay: "Replay") -> None:
         """Write what is new, then drop all but this checkpoint and the one before it."""
-        loop, step = self._loop, self._loop.counters.step
-        arrays = loop.learner.get_state() | loop.replay.get_state() | {"probe": loop.probe}
-        chunks = [chunk for chunk in self._chunks if chunk.stop > loop.replay.first]
-        chunks += self._write_chunks(loop.replay, chunks[-1].stop if chunks else loop.replay.first)
-        saved = Saved(counters=loop.counters, rng=loop.rng.bit_generator.state, chunks=chunks)
+        chunks = [chunk for chunk in self._chunks if chunk.stop > replay.first]
+        chunks += self._write_chunks(replay, chunks[-1].stop if chunks else replay.first)
+        step = state["counters"]["step"]
         with staged(self._run.checkpoints / f"{step:012d}") as draft:
-            draft.mkdir()
-            _save(draft / ARRAYS_FILE, arrays)
+            (draft / COPY).mkdir(parents=True)
+            written = _save(draft / ARRAYS_FILE, arrays | replay.get_state())
+            saved = Saved(**state, chunks=tuple(chunks), arrays_checksum=written)
             (draft / STATE_FILE).write_text(saved.dump())
+            for name in (STATE_FILE, ARRAYS_FILE):
+                shutil.copyfile(*twins(draft, name))
         self._chunks = chunks
-        self._sweep()
+        self.sweep(step)
 
-    def _write_chunks(self, replay: Replay, first: int) -> Iterator[Chunk]:
-        length = max(CHUNK_BYTES // replay.slot_bytes, 1)
-        for start in range(first, replay.count, length):
-            stop = min(start + length, replay.count)
+    def sweep(self, step: int) -> None:
+        """Delete all but the last checkpoints up to this step, and the chunks that they use."""
+        run = self._run
+        kept = [folder for folder in run.checkpoint_folders() if int(folder.name) <= step][-KEPT:]
+        try:
+            used = {chunk.file for folder in kept for chunk in whole_saved(folder).chunks}
+        except (Damaged, OSError):
+            return  # nothing is deleted on a doubt
+        used |= {chunk.file for chunk in self._chunks}
+        used |= {path.name for path in [*kept, run.replay]}
+        for path in [*run.checkpoints.glob("*"), *run.replay.glob("*")]:
+            if path.name not in used:
+                remove(path)
+
+    def _write_chunks(self, replay: "Replay", first: int) -> Iterator[Chunk]:
+        for start in range(first, replay.count, self._chunk_length):
+            stop = min(start + self._chunk_length, replay.count)
             # After a fall back to an older checkpoint, the same serials hold other steps.
             name = f"{start:012d}-{stop:012d}-{uuid.uuid4().hex[:8]}.npz"
             with staged(self._run.replay / name) as draft:
-                _save(draft, replay.chunk(start, stop))
-            yield Chunk(start=start, stop=stop, file=name)
-
-    def _sweep(self) -> None:
-        """Delete all but the last checkpoints up to this step, and the chunks that they use."""
-        run, step = self._run, self._loop.counters.step
-        kept = [folder for folder in _folders(run) if int(folder.name) <= step][-KEPT:]
-        names = {path.name for path in [*kept, run.replay]}
-        for folder in kept:
-            with suppress(*DAMAGE):
-                names |= {chunk.file for chunk in _saved(folder).chunks}
-        for path in [*run.checkpoints.glob("*"), *run.replay.glob("*")]:
-            if path.name not in names:
-                remove(path)
+                written = _save(draft, replay.chunk(start, stop))
+            yield Chunk(start=start, stop=stop, file=name, checksum=written)
 
 
-def _saved(folder: Path) -> Saved:
-    return Saved.parse((folder / STATE_FILE).read_bytes(), f"The checkpoint {folder}")
-
-
-def _folders(run: Run) -> list[Path]:
-    return sorted(run.checkpoints.glob("[0-9]" * 12))
-
-
-def _save(path: Path, arrays: Mapping[str, Any]) -> None:
-    with path.open("wb") as file:
-        np.savez(file, allow_pickle=False, **arrays)
-
-
-def _load(path: Path) -> dict[str, np.ndarray]:
-    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-        return dict(arrays)
+def _save(path: Path, arrays: Mapping[str, Any]) -> str:
+    """Returns the checksum."""
+    content = io.BytesIO()
+    np.savez(content, allow_pickle=False, **arrays)
+    path.write_bytes(content.getbuffer())
+    return checksum(content.getbuffer())

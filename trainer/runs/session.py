@@ -1,156 +1,152 @@
-"""One attempt at a run: restore it, learn with checkpoints on the way, and export."""
+"""One attempt at a run: restore it, and learn with evaluations and checkpoints on the way."""
 
-import signal
-import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-
-import numpy as np
+from contextlib import suppress
 
 from dqn_core.errors import DqnError, Stopped
 from dqn_core.progress import Progress, log
-from dqn_core.resources import cores
-from serving.contract import Manifest, Training
-from trainer import envs
-from trainer.dqn.loop import Loop
-from trainer.export import export
-from trainer.networks.q_network import QNetwork
-from trainer.runs.checkpoint import Checkpoints, Saved, newest_whole
-from trainer.runs.folder import Run
-from trainer.runs.metrics import Metrics, curve
+from dqn_core.signals import deferred_signals
+from trainer.envs import EnvironmentFault
+from trainer.experience.exploration import epsilon
+from trainer.experience.sizes import slot_bytes
+from trainer.experience.source import Source
+from trainer.runs import metrics
+from trainer.runs.checkpoint import Checkpoints, newest_whole
+from trainer.runs.metrics import Callback, Metrics
+from trainer.runs.parts import Parts
 from trainer.runs.plan import Plan
-from trainer.settings import config
-from trainer.states import StateLayout
 
 SECONDS_BETWEEN_PROGRESS = 1.0
 
 
-def learn(plan: Plan, progress: Progress) -> float:
-    """Bring the run's newest checkpoint to its last step. Returns the seconds in the loop."""
-    run, settings = plan.run, plan.settings
-    loop = Loop(plan.layout, settings)
-    checkpoints = Checkpoints(run, loop)
-    source = _restore(plan, loop, checkpoints)
-    metrics = Metrics(run, loop, source)
-    counters, first_step, saved_step = loop.counters, loop.counters.step, run.state().steps
-    last_step = run.state().target_steps
+class Session:
+    def __init__(self, plan: Plan, progress: Progress, callback: Callback | None) -> None:
+        self._run, self._settings = plan.run, plan.settings
+        self._progress, self._callback = progress, callback
+        self._parts = Parts(plan)
+        self._restore(plan)
 
-    def save() -> None:
-        nonlocal saved_step
-        metrics.write()
-        if counters.step != saved_step:
-            checkpoints.save()
-            saved_step = run.record(steps=counters.step).steps
-
-    # Emulators on every core would hold up the update that runs beside them.
-    threads = max(cores() - 1, 1)
-    games = envs.make_environments(plan.interface, settings.conditions, settings.emulators, threads)
-    with games, _deferred_signals() as signals:
-        started = saved_at = shown_at = time.monotonic()
+    def learn(self) -> float:
+        """Bring the run's newest checkpoint to its last step. Returns the seconds in the loop."""
+        run = self._run
+        run.record(checksums={})
         try:
-            save()  # a continued run no longer needs its parent
-            for step in loop.run(games, last_step):
-                if signals:
-                    break
-                if metrics.due:
-                    metrics.write()
-                now = time.monotonic()
-                if now - shown_at > SECONDS_BETWEEN_PROGRESS:
-                    speed = (step - first_step) / (now - started)
-                    progress(step, last_step, _detail(speed, metrics.recent_score))
-                    shown_at = now
-                if now - saved_at > settings.checkpoint.seconds:
-                    save()
-                    saved_at = time.monotonic()
-            save()
+            with self._parts.source() as source, deferred_signals() as signals:
+                started = time.monotonic()
+                self._save()  # a continued run no longer needs its parent
+                self._loop(source, signals)
+                self._save()
+                seconds = time.monotonic() - started
+        except EnvironmentFault as fault:
+            self._save()  # what it did wrong was never stored
+            raise type(fault)(f"{fault} {self._kept()}") from fault
         except FloatingPointError as error:
             raise DqnError(
-                f"Training diverged at step {counters.step:,}: {error}. {_kept(saved_step)} "
+                f"Training diverged at step {self._step:,}: {error}. {self._kept()} "
                 "Try a lower optimizer.learning_rate."
             ) from None
         except OSError as error:
             raise DqnError(
-                f"Could not write to {run.dir} at step {counters.step:,}: {error.strerror}. "
-                f"{_kept(saved_step)} The same command continues."
+                f"Could not write to {run.dir} at step {self._step:,}: {error.strerror or error}. "
+                f"{self._kept()} The same command continues."
             ) from error
-    if signals:
-        raise Stopped(
-            f"Stopped at step {counters.step:,}, which is saved. The same command continues.",
-            signals[0],
+        finally:
+            with suppress(OSError):
+                run.record(checksums=metrics.checksums(run))
+        if signals:
+            message = f"Stopped at step {self._step:,}, which is saved. The same command continues."
+            raise Stopped(message, signals[0])
+        return seconds
+
+    @property
+    def _step(self) -> int:
+        return self._parts.loop.counters.step
+
+    def _restore(self, plan: Plan) -> None:
+        run, parts, state = plan.run, self._parts, plan.run.state()
+        history, first_step, chunks = run, state.first_step, []
+        if state.steps or run.checkpoint_folders():
+            stored = newest_whole(run)
+            if parts.restore(run, stored):
+                chunks = list(stored.saved.chunks)
+            log.info(f"Resuming {run.id} at step {self._step:,}.")
+        elif plan.parent:
+            with plan.parent.locked():
+                parts.restore(plan.parent, newest_whole(plan.parent))
+            history, first_step = plan.parent, self._step
+            log.info(f"Continuing from {plan.parent.id} at step {self._step:,}.")
+        else:
+            parts.fill_from_log()
+        self._saved_step = self._step if history is run else 0
+        self._last_step = first_step + plan.settings.steps
+        run.record(steps=self._saved_step, first_step=first_step, target_steps=self._last_step)
+        self._checkpoints = Checkpoints(run, slot_bytes(plan.layout), chunks)
+        self._checkpoints.sweep(self._step)  # what an interrupted save left may fill the disk
+        self._metrics = Metrics(run, self._step, history)
+
+    def _loop(self, source: Source, signals: list[int]) -> None:
+        validator, first_step = self._parts.validator, self._step
+        started = saved_at = shown_at = time.monotonic()
+        for counters, episodes, losses in self._parts.loop.run(source, self._last_step):
+            step = counters.step
+            self._metrics.add(episodes, losses)
+            validator.observe(episodes)
+            if counters.updates and validator.due(step, is_last=step == self._last_step):
+                self._validate(signals)
+            elif self._metrics.due(step):
+                self._write_row()
+            if signals:
+                return
+            if validator.reached_target:
+                log.info(f"The target score is shown at step {step:,}.")
+                return
+            now = time.monotonic()
+            if now - shown_at > SECONDS_BETWEEN_PROGRESS:
+                self._show(speed=(step - first_step) / (now - started))
+                shown_at = now
+            if now - saved_at > self._settings.checkpoint.seconds:
+                self._save()
+                saved_at = time.monotonic()
+
+    def _validate(self, signals: list[int]) -> None:
+        started, weights = time.monotonic(), self._parts.learner.weights_to_export()
+        score = self._parts.validator.evaluate(weights, self._step, stopped=lambda: bool(signals))
+        self._metrics.evaluation_seconds += time.monotonic() - started
+        self._write_row(evaluation=score)
+
+    def _write_row(self, evaluation: float | None = None) -> None:
+        values = self._parts.loop.counters.model_dump(exclude={"learn_from"}) | {
+            "epsilon": float(epsilon(self._settings, self._step))
+            if self._settings.simulated
+            else None,
+            "mean_max_q": self._parts.learner.mean_max_q(),
+            "evaluation": evaluation,
+        }
+        row = self._metrics.write(self._step, values)
+        if row and self._callback:
+            self._callback(row)
+
+    def _save(self) -> None:
+        self._write_row()
+        if self._step == self._saved_step:
+            return
+        self._parts.save(self._checkpoints)
+        validator, self._saved_step = self._parts.validator, self._step
+        score = (
+            validator.best.mean
+            if validator.best and validator.best.scores
+            else self._metrics.recent_score
         )
-    return time.monotonic() - started
+        self._run.record(steps=self._step, score=score, shown_score=validator.shown_score)
 
+    def _show(self, speed: float) -> None:
+        detail, score = f"{speed:,.0f} a second", self._metrics.recent_score
+        if score is not None:
+            detail += f", recent score {score:,.1f}"
+        self._progress(self._step, self._last_step, detail)
 
-def export_checkpoint(run: Run) -> Manifest:
-    """Export the run's newest whole checkpoint to its `model` folder."""
-    settings = config.load(run.config)
-    interface = envs.describe(settings.env, settings.full_action_space)
-    network = QNetwork(StateLayout(interface, settings.network.downsample), settings.network)
-
-    def read(saved: Saved, arrays: Mapping[str, np.ndarray]) -> int:
-        for index, variable in enumerate(network.parameters):
-            variable.assign(arrays[f"average.{index}"])
-        return saved.counters.step
-
-    steps = newest_whole(run, read)
-    return export(
-        run.model,
-        lambda observations: network.q_values(network.to_states(observations)),
-        network.parameters,
-        architecture=settings.network.model_dump(exclude_defaults=True),
-        interface=interface,
-        conditions=settings.conditions,
-        training=Training(
-            steps=steps,
-            discount=settings.learning.discount,
-            clip_rewards=settings.learning.clip_rewards,
-            life_loss_ends_return=settings.learning.life_loss_ends_return,
-        ),
-        settings=settings.model_dump(mode="json"),
-        curve=curve(run, steps),
-    )
-
-
-def _restore(plan: Plan, loop: Loop, checkpoints: Checkpoints) -> Run:
-    """Set the loop to where the run stands. Returns the run whose history it has."""
-    run, parent = plan.run, plan.parent
-    if run.state().steps or checkpoints.exist():
-        checkpoints.restore(run)
-        run.record(steps=loop.counters.step)
-        log.info(f"Resuming {run.id} at step {loop.counters.step:,}.")
-        return run
-    if not parent:
-        return run
-    with parent.locked():
-        checkpoints.restore(parent)
-    step = loop.counters.step
-    run.record(first_step=step, target_steps=step + plan.settings.steps)
-    log.info(f"Continuing from {parent.id} at step {step:,}.")
-    return parent
-
-
-def _detail(speed: float, score: float | None) -> str:
-    return f"{speed:,.0f} a second" + ("" if score is None else f", recent score {score:,.1f}")
-
-
-def _kept(step: int) -> str:
-    return f"The checkpoint at step {step:,} is kept." if step else "No checkpoint was saved yet."
-
-
-@contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Note SIGINT and SIGTERM in a list, so that the loop stops where it can be saved."""
-    received: list[int] = []
-    handled = (signal.SIGINT, signal.SIGTERM) * (
-        threading.current_thread() is threading.main_thread()
-    )
-    before = {
-        number: signal.signal(number, lambda caught, _: received.append(caught))
-        for number in handled
-    }
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    def _kept(self) -> str:
+        step = self._saved_step
+        return (
+            f"The checkpoint at step {step:,} is kept." if step else "No checkpoint was saved yet."
+        )

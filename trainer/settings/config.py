@@ -12,12 +12,16 @@ from pydantic import BaseModel, ValidationError
 
 from dqn_core.errors import BadInput, explain, unknown
 from dqn_core.records import FORMAT_VERSION, check_format, flatten, nest
+from serving.contract import Interface
 from trainer.envs.names import canonical_name, is_atari
-from trainer.settings.schema import Settings
+from trainer.settings.schema import REVISION, Settings
 
 PRESETS = ("fast", "nips2013", "nature2015")
 MAX_FILE_BYTES = 1_000_000
 ENV_ARGS = "conditions.env_args"
+# Tables whose keys are the user's own.
+OPEN_TABLES = (ENV_ARGS, "data.columns")
+VALIDATION_PERIOD = 50_000  # agent steps, where a target score needs one and the preset has none
 ATARI_ONLY = ("full_action_space", "conditions.sticky_actions", "conditions.noop_max")
 
 Changes = dict[str, Any]  # by dotted key
@@ -38,8 +42,9 @@ def changes(values: Mapping[str, Any]) -> Changes:
     for typed, value in flatten(dict(values)).items():
         key = ".".join("_".join(part.replace("-", " ").split()) for part in typed.split("."))
         key = key.lower()
-        if key.startswith(f"{ENV_ARGS}."):
-            key = f"{ENV_ARGS}.{typed.split('.', 2)[2].strip()}"  # a name of the user's own
+        table = ".".join(key.split(".")[:2])
+        if table in OPEN_TABLES and key != table:
+            key = f"{table}.{typed.split('.', 2)[2].strip()}"
         elif key not in known:
             namesakes = [name for name in known if name.endswith(f".{key.rpartition('.')[2]}")]
             raise unknown("setting", typed, namesakes or known)
@@ -54,48 +59,104 @@ def read(path: Path) -> Changes:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_FILE_BYTES + 1)
-        if len(text) > MAX_FILE_BYTES:
-            raise BadInput(f"{path} is over {MAX_FILE_BYTES:,} bytes, so it is no settings file.")
-        # Text pasted from a page has no-break spaces and full-width letters.
-        tables = tomllib.loads(unicodedata.normalize("NFKC", text))
     except OSError as error:
         raise BadInput(f"Could not read the settings file {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise BadInput(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise BadInput(f"{path} is not valid TOML: {error}.") from None
-    for key in [key for key in tables if key.lower() == "format_version"]:
-        check_format(tables.pop(key), str(path))
-    return changes(tables)
+    if len(text) > MAX_FILE_BYTES:
+        raise BadInput(f"{path} is over {MAX_FILE_BYTES:,} bytes, so it is no settings file.")
+    # Text pasted from a page has no-break spaces and full-width letters.
+    return _parse(unicodedata.normalize("NFKC", text), str(path))
 
 
-def resolve(given: Changes) -> Settings:
-    """The preset's settings for the game, with `given` on top."""
-    env = canonical_name(str(given.get("env", "pong")))
+def resolve(given: Changes, logged: Interface | None = None) -> Settings:
+    """The preset's settings for the environment, with `given` on top.
+
+    With `data.path`, the environment defaults to that of the log, whose interface is `logged`.
+    """
+    simulated = not logged or names_a_simulator(given)
+    if logged and not simulated:
+        env, atari = logged.env, logged.atari
+    else:
+        env = canonical_name(str(given.get("env", "pong")))
+        atari = is_atari(env)
     name = str(given.get("preset", "fast")).lower()
     if name not in PRESETS:
         raise unknown("preset", name, PRESETS)
-    preset = tomllib.loads((files(__package__) / "presets" / f"{name}.toml").read_text("utf-8"))
-    elsewhere = flatten(preset.pop("gymnasium", {})) | dict.fromkeys(ATARI_ONLY, 0)
-    values = flatten(preset) | ({} if is_atari(env) else elsewhere)
-    settings = _validate(values | given | {"env": env, "preset": name})
+
+    revision = _validate({"steps": 1, "revision": given.get("revision", REVISION)}).revision
+    file = f"{name}.toml" if revision == REVISION else f"revision-{revision}/{name}.toml"
+    values = _preset(file, gymnasium=not atari)
+    if not atari:
+        values |= dict.fromkeys(ATARI_ONLY, 0)
+    if logged:
+        alone = not simulated
+        values |= _preset("logs.toml", simulated=simulated, alone=alone, atari=alone and atari)
+
+    # What is asked for must take effect, whatever the preset has beside it.
+    if "learning.loss" in given:
+        values["network.head"] = "scalar"
+    if "learning.discount" in given or "learning.n_step" in given:
+        values["learning.anneal_steps"] = 0
+    if given.get("target_score") is not None:
+        values.setdefault("validation.period", VALIDATION_PERIOD)
+
+    settings = _validate(values | given | {"env": env, "preset": name, "revision": revision})
     for key, value in flatten(settings.model_dump()).items():
-        if key in ATARI_ONLY and value and not is_atari(env):
+        if key in ATARI_ONLY and value and not atari:
             raise BadInput(f"{key} is a setting of Atari games, and {env} is not one.")
     return settings
 
 
-def load(path: Path) -> Settings:
-    """The settings that a run stored. Today's presets play no part."""
-    return _validate(read(path))
+def names_a_simulator(given: Changes) -> bool:
+    """Whether settings with a log also have an environment to play."""
+    return "env" in given and given.get("data.steps") != 0
 
 
 def dump(settings: Settings) -> str:
-    return tomli_w.dumps({"format_version": FORMAT_VERSION} | settings.model_dump())
+    return tomli_w.dumps(
+        {"format_version": FORMAT_VERSION} | settings.model_dump(exclude_none=True)
+    )
+
+
+def load(text: str, what: str) -> Settings:
+    """The settings that were dumped. Today's presets play no part."""
+    return _validate(_parse(text, what))
+
+
+def _parse(text: str, what: str) -> Changes:
+    try:
+        tables = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise BadInput(f"{what} is not valid TOML: {error}.") from None
+    implied = {}
+    for key in [key for key in tables if key.lower() == "format_version"]:
+        version = tables.pop(key)
+        check_format(version, what)
+        if version == 1:
+            implied["revision"] = 1
+    if not (found := changes(tables)):
+        raise BadInput(f"{what} holds no settings.")
+    return implied | found
+
+
+def _preset(file: str, **applies: bool) -> Changes:
+    """A preset's values, and on top those of each table that applies."""
+    tables = tomllib.loads(files(__package__).joinpath(f"presets/{file}").read_text("utf-8"))
+    variants = {name: flatten(tables.pop(name, {})) for name in applies}
+    values = flatten(tables)
+    for name, variant in variants.items():
+        if applies[name]:
+            values |= variant
+    return values
 
 
 def _validate(values: Changes) -> Settings:
     try:
-        return Settings.model_validate(nest(values))
+        settings = Settings.model_validate(nest(values))
+        dump(settings).encode()
     except ValidationError as error:
         raise BadInput(f"Bad setting: {explain(error)}.") from None
+    except (TypeError, UnicodeError) as error:
+        raise BadInput(f"Bad setting: it cannot be stored as TOML ({error}).") from None
+    return settings

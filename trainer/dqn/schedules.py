@@ -1,0 +1,32 @@
+"""What changes with the agent step. Nothing here depends on a run's length."""
+
+from trainer.settings.schema import Settings
+
+
+def decay_progress(settings: Settings, step: int) -> float:
+    """How far the learning rate and the augmentation have decayed, from 0 to 1."""
+    start, steps = settings.settling.start, settings.settling.steps
+    if not steps:
+        return 0.0
+    if settings.settling.restarts and step:
+        step = (step - 1) % (start + steps) + 1  # a cycle's last step is its lowest
+    return min(max(step - start, 0) / steps, 1.0)
+
+
+def horizon(settings: Settings, step: int) -> tuple[int, float]:
+    """n and the discount, annealed as in BBF (Schwarzer et al. 2023)."""
+    learning = settings.learning
+    if step >= learning.anneal_steps:
+        return learning.n_step, learning.discount
+
+    def between(first: float, last: float) -> float:
+        return first * (last / first) ** (step / learning.anneal_steps)
+
+    n_step = round(between(learning.first_n_step, learning.n_step))
+    return n_step, 1 - between(1 - learning.first_discount, 1 - learning.discount)
+
+
+def conservatism(settings: Settings, step: int) -> float:
+    """The weight of CQL's penalty, which ends when play begins."""
+    playing = settings.simulated and step > settings.data.steps
+    return 0.0 if playing else settings.learning.conservative

@@ -1,0 +1,1 @@
+"""The heads. Each file has one subclass of `Head`, which it also names `HEAD`."""

@@ -1,0 +1,1 @@
+"""What turns an image into features. Each file has `layers(design, shape) -> list[Layer]`."""
