@@ -37,7 +37,7 @@ def test_the_registry_serves_its_model(home):
 
 def test_the_run_exports_the_same_model_and_goes_on(home):
     run = Run(home, "sample")
-    assert config.load(run.config).recipe_hash() == run.state().recipe
+    assert run.settings().recipe_hash() == run.state().recipe
     shutil.rmtree(run.model)
     assert api.Policy(api.export("sample", home=home).model_dir).manifest.id == MODEL_ID
     assert api.train(home=home, run_id="sample", steps=6160).steps == 6160

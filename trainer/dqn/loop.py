@@ -107,5 +107,6 @@ class Loop:
         if self._settings.learning.clip_rewards and one_sign and np.ptp(rewards):
             log.warning(
                 "Every reward so far has the same sign, so clipping hides what sets them apart. "
-                "Set learning.clip_rewards=false, network.scale_rewards=true and network.head=scalar."
+                "Set learning.clip_rewards=false, network.scale_rewards=true and "
+                "network.head=scalar."
             )

@@ -53,8 +53,8 @@ class NetworkPlayer:
 def copier(source: QNetwork, copy: QNetwork) -> Compiled:
     """A function that sets one network's weights to another's."""
 
-    def assign() -> tf.Operation:
-        pairs = zip(copy.parameters, source.parameters, strict=True)
-        return tf.group([variable.assign(weight, read_value=False) for variable, weight in pairs])
+    def assign() -> None:
+        for variable, weight in zip(copy.parameters, source.parameters, strict=True):
+            variable.assign(weight)
 
     return Compiled(assign)

@@ -215,7 +215,7 @@ class Replay:
 
 @njit(cache=True)
 def _walk(links: np.ndarray, serials: np.ndarray, length: int) -> np.ndarray:
-    """For each serial, itself and those that `links` leads to, with NONE past its episode's edge."""
+    """For each serial, itself and those that `links` leads to, with NONE past its episode."""
     paths = np.empty((len(serials), length), np.int64)
     for row in range(len(serials)):
         serial = serials[row]

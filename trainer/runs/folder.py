@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
-from pydantic import AwareDatetime, ConfigDict
+from pydantic import AwareDatetime, ConfigDict, Field
 
 from dqn_core.errors import BadInput, Damaged, DqnError, unknown
 from dqn_core.files import check_name, first_whole, retried, write_whole
@@ -51,7 +51,7 @@ class RunState(Stored):
     """The text of config.toml."""
     interface: Interface | None = None
     exported: bool = False
-    checksums: dict[str, str] = {}
+    checksums: dict[str, str] = Field({})
     """Of the files that grow during training, by path, from when it last ended."""
 
     @property

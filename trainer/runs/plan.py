@@ -221,7 +221,8 @@ def _of_stored_revision(
             if is_meant(earlier := config.resolve(given | {"revision": revision})):
                 log.info(
                     f"Going on with revision {revision} of the preset {settings.preset}, which the "
-                    f"stored run has. To start anew with the current one, add --set revision={REVISION}."
+                    "stored run has. To start anew with the current one, add "
+                    f"--set revision={REVISION}."
                 )
                 return earlier
     return settings
