@@ -65,6 +65,11 @@ class Log:
         return np.flatnonzero(self.first)
 
     @cached_property
+    def last(self) -> np.ndarray:
+        """Whether the row is the last that the log has of its episode."""
+        return np.roll(self.first, -1)
+
+    @cached_property
     def lengths(self) -> np.ndarray:
         return np.diff(self.starts, append=len(self))
 

@@ -1,0 +1,220 @@
+"""From a log and a policy's actions to an estimate, its interval, or the reasons to give none."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from dqn_core.progress import Progress, silent
+from pipeline.estimation.doubly_robust import (
+    FEWEST_EFFECTIVE,
+    corrections,
+    effective_size,
+    importance,
+)
+from pipeline.estimation.fitted_q import fitted_values, follow, time_limits
+from pipeline.estimation.neighbours import MOST_DIMENSIONS, Neighbours, dimensions
+from pipeline.estimation.results import ActionUse, LogEstimate
+from pipeline.report.pages import percent
+from trainer.experience.logs import Log
+
+FITTED_Q, DOUBLY_ROBUST = "fitted Q evaluation", "doubly robust"
+# What an estimate needs, to be trusted.
+FEWEST_EPISODES, FEWEST_EFFECTIVE_STEPS, LEAST_COVERAGE = 20, 100, 0.9
+FEWEST_OTHER_SCORES, MOST_UNFINISHED = 10, 0.1
+# The fit is repeated on both halves of so many random splits of the episodes.
+SPLITS = 6
+# Where no time limit is known, the interval allows for one this many times the longest episode.
+UNKNOWN_LIMIT = 10
+# Of a larger log, a random sample of the episodes is used.
+MOST_ROWS, MOST_NUMBERS, MOST_BACKUPS = 100_000, 800_000, 30_000_000
+
+
+class _Mean(NamedTuple):
+    value: float
+    error: float
+    """Its standard error."""
+    freedom: float
+
+    def margin(self, confidence: float) -> float:
+        return float(stdtrit(self.freedom, confidence) * self.error)
+
+
+def estimate_policy(
+    log: Log,
+    act: Callable[[np.ndarray], np.ndarray],
+    *,
+    held_out: bool = False,
+    time_limit: int | None = None,
+    progress: Progress = silent,
+) -> LogEstimate:
+    """`act` gives the greedy policy's actions for a batch. `time_limit` is in steps."""
+    longest = int(log.lengths.max())
+    cut_off = log.truncated[log.last][log.lengths == longest].any()
+    horizon = longest if cut_off else max(time_limit or 0, longest)
+    sample = _sample(log.held_out() if held_out else log, horizon)
+    scores = log.scores[(log.terminated | log.truncated)[log.last]]
+    facts: dict[str, Any] = {
+        "env": log.interface.env,
+        "log": log.digest,
+        "held_out": held_out,
+        "episodes": len(sample.starts),
+        "steps": len(sample),
+        "horizon": horizon,
+        "horizon_known": bool(cut_off or time_limit),
+        "logged_episodes": len(scores),
+        "logged_mean": scores.mean() if len(scores) else None,
+    }
+    if len(scores) > 1:
+        logged = _mean_of(scores)
+        facts["logged_ci95"] = logged.value + logged.margin(0.975) * np.array([-1, 1])
+    if doubts := _doubts_about_log(log, sample, len(scores)):
+        return LogEstimate(**facts, doubts=doubts)
+
+    batches = (sample.observations[start : start + 1024] for start in range(0, len(sample), 1024))
+    chosen = np.concatenate([act(batch) for batch in batches])
+    going_on = time_limits(log, horizon if facts["horizon_known"] else UNKNOWN_LIMIT * horizon)
+    fit = _Fit(sample, chosen, going_on, horizon)
+    facts |= {"coverage": fit.coverage, "effective_steps": fit.effective_steps}
+    facts |= {"actions": fit.action_use(), "method": fit.method}
+    if not fit.importance.whole and (doubts := _doubts_about_fit(fit, scores)):
+        return LogEstimate(**facts, doubts=doubts)
+
+    fitted, ours = fit.estimates(progress)
+    # Episodes that agree may all have missed a rare outcome: up to 3 in n, at 95%.
+    rare = 1.5 * (np.ptp(np.append(scores, ours.value)) or abs(ours.value)) / len(sample.starts)
+    ours = ours._replace(error=math.hypot(ours.error, rare))
+    possible = len(going_on) * np.array([min(log.rewards.min(), 0), max(log.rewards.max(), 0)])
+    later = np.sort([0, fit.after_horizon])
+    ends = ours.value + later + ours.margin(0.975) * np.array([-1, 1])
+    margin = math.hypot(ours.margin(0.95), logged.margin(0.95))
+    mean = np.clip(ours.value, *possible)
+    return LogEstimate(
+        **facts,
+        mean=mean,
+        ci95=np.clip(ends, *possible),
+        fitted_q=fitted,
+        doubly_robust=mean if fit.importance.steps else None,
+        lower_bound=mean + later[0] - logged.value - margin,
+    )
+
+
+class _Fit:
+    """One policy on one sample of episodes. How well it is covered is known before any values."""
+
+    def __init__(self, log: Log, chosen: np.ndarray, going_on: np.ndarray, horizon: int) -> None:
+        self.log, self._chosen, self._going_on = log, chosen, going_on[:horizon]
+        self.importance = importance(log, chosen)
+        self._neighbours = Neighbours(log, chosen)
+        self._covered = self._neighbours.covered()
+
+        averager = self._neighbours.regression(np.ones(len(log), bool), averaging=True)
+        visits, rewards = follow(log, self._neighbours, averager, going_on)
+        self.coverage = float(visits[self._covered].sum() / visits.sum())
+        self.effective_steps = effective_size(averager.spread(visits))
+        self._averaged = float(rewards[:horizon].sum())
+        self.after_horizon = 0.0 if self.importance.whole else float(rewards[horizon:].sum())
+
+    @property
+    def method(self) -> str:
+        if self.importance.whole:
+            return DOUBLY_ROBUST
+        if steps := self.importance.steps:
+            first = f"{steps:,} steps" if steps > 1 else "step"
+            return f"{FITTED_Q}, {DOUBLY_ROBUST} for an episode's first {first}"
+        return FITTED_Q
+
+    def action_use(self) -> list[ActionUse]:
+        covered = self._covered[self._neighbours.state]
+        return [
+            ActionUse(
+                name=name,
+                logged=np.mean(self.log.actions == action),
+                chosen=chosen.mean(),
+                covered=covered[chosen].mean() if chosen.any() else None,
+            )
+            for action, name in enumerate(self.log.interface.actions)
+            for chosen in [self._chosen == action]
+        ]
+
+    def estimates(self, progress: Progress) -> tuple[float, _Mean]:
+        """That of fitted Q evaluation alone, and the best."""
+        log, rng, halves = self.log, np.random.default_rng(0), []
+        fitted = float(self._values(np.ones(len(log), bool))[log.starts].mean())
+        splits = 1 if self.importance.whole else SPLITS
+        for split in range(splits):
+            progress(1 + 2 * split, 1 + 2 * splits, "")
+            half = np.repeat(rng.permutation(len(log.starts)) % 2 == 0, log.lengths)
+            one, other = self._values(half), self._values(~half)
+            halves += [one[log.first & half].mean(), other[log.first & ~half].mean()]
+        crossed = np.where(half, other, one)
+        corrected = corrections(log, self.importance.weights, crossed)
+        if self.importance.whole:
+            robust = _mean_of(crossed[log.starts] + corrected)
+            return fitted, robust._replace(freedom=min(robust.freedom, FEWEST_EFFECTIVE))
+
+        # A half strays from the whole about as far as the whole strays from the truth. The two
+        # regressions part where they must extrapolate.
+        sampling = np.sqrt(np.mean(np.square(np.array(halves) - fitted)))
+        correction = _mean_of(corrected)
+        error = math.hypot(sampling, (self._averaged - fitted) / 2, correction.error)
+        return fitted, _Mean(fitted + correction.value, error, SPLITS)
+
+    def _values(self, used: np.ndarray) -> np.ndarray:
+        regression = self._neighbours.regression(used)
+        return fitted_values(self.log, self._neighbours, regression, self._going_on)
+
+
+def _sample(log: Log, horizon: int) -> Log:
+    width = dimensions(log) if dimensions(log) <= MOST_DIMENSIONS else MOST_DIMENSIONS // 2
+    rows = min(MOST_ROWS, MOST_NUMBERS // width, MOST_BACKUPS // horizon)
+    if len(log) <= rows:
+        return log
+    # Episodes are in the order of a hash.
+    return log.episodes((log.starts < rows) | (np.arange(len(log.starts)) < FEWEST_EPISODES))
+
+
+def _mean_of(values: np.ndarray) -> _Mean:
+    return _Mean(values.mean(), values.std(ddof=1) / math.sqrt(len(values)), len(values) - 1)
+
+
+def _doubts_about_log(log: Log, sample: Log, finished: int) -> list[str]:
+    doubts = []
+    if len(sample.starts) < FEWEST_EPISODES:
+        doubts.append(
+            f"An estimate needs {FEWEST_EPISODES} episodes that the model did not train on, and "
+            f"the log has {len(sample.starts)}."
+        )
+    if (unfinished := len(log.starts) - finished) > MOST_UNFINISHED * len(log.starts):
+        doubts.append(
+            f"{unfinished:,} of the log's {len(log.starts):,} episodes are neither terminated nor "
+            "truncated, so what the logged policy scores is unknown."
+        )
+    return doubts
+
+
+def _doubts_about_fit(fit: _Fit, scores: np.ndarray) -> list[str]:
+    doubts = []
+    if fit.coverage < LEAST_COVERAGE:
+        doubts.append(
+            f"The log covers {percent(fit.coverage)} of the policy's actions, and must cover "
+            f"{percent(LEAST_COVERAGE)}. Log more episodes, with some random actions."
+        )
+        if dimensions(fit.log) > MOST_DIMENSIONS:
+            doubts.append(
+                f"An observation of over {MOST_DIMENSIONS} numbers is covered only by itself."
+            )
+    if fit.effective_steps < FEWEST_EFFECTIVE_STEPS:
+        doubts.append(
+            f"The estimate would rest on about {fit.effective_steps:.0f} of the log's steps, and "
+            f"needs {FEWEST_EFFECTIVE_STEPS}."
+        )
+    others = len(scores) - np.unique(scores, return_counts=True)[1].max()
+    if others < FEWEST_OTHER_SCORES:
+        doubts.append(
+            f"{len(scores) - others:,} of the log's {len(scores):,} episodes have the same score, "
+            "so it hardly shows what leads to another."
+        )
+    return doubts
