@@ -121,6 +121,7 @@ REFUSED = {
     "row 3: terminated is 'maybe'": CLEAN.replace("true", "maybe"),
     "row 2: probability is '0'": CLEAN.replace("0.5\n", "0\n"),
     "row 5: reward is '1,234'": CLEAN.replace("1234.5", '"1,234"'),
+    "row 4: reward is '4.000'": SAVED["decimal commas"].replace(";4;", ";4.000;"),
     "row 5: it has 3 cells": lines(HEADER, *ROWS[:3], "2,8,1"),
     "row 3: its episode has already ended": lines(HEADER, ROWS[1], ROWS[0]),
     "no column 'terminated'": CLEAN.replace("terminated", "done"),

@@ -5,6 +5,7 @@ import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from dqn_core.errors import BadInput
 
 TRUE, FALSE = ("true", "t", "yes", "y"), ("false", "f", "no", "n")
 MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "<na>")
-GROUPED_THOUSANDS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+$"
+DECIMAL_COMMA, GROUPED_THOUSANDS = r"^[-+]?\d+,\d+([eE].*)?$", r"^[-+]?[1-9]\d{0,2},\d{3}$"
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Block:
         if _is_binary(column.type):
             texts = pa.array([value.hex() for value in encoded.dictionary.to_pylist()])
         else:
-            texts = pc.utf8_normalize(encoded.dictionary.cast(pa.string()), "NFC")
+            texts = pc.utf8_normalize(encoded.dictionary.cast(pa.string()), "NFKC")
         texts = pc.replace_substring_regex(texts, r"^\+?(-?\d+)([.,]00?)?$", r"\1")
         indices = _numpy(encoded.indices)
         missing = pc.is_in(pc.utf8_lower(texts), pa.array(MISSING))
@@ -123,24 +124,33 @@ class Block:
         return numbers
 
     def _parsed(self, texts: pa.Array, name: str, wanted: str) -> np.ndarray:
-        with suppress(pa.ArrowInvalid):
-            return _numpy(texts.cast(pa.float64()))
+        if not self._has_decimal_commas:
+            with suppress(pa.ArrowInvalid):
+                return _numpy(texts.cast(pa.float64()))
         # Flags have few distinct texts, so this stays quick.
         encoded = texts.fill_null("").dictionary_encode()
         distinct = pc.replace_substring(pc.utf8_lower(encoded.dictionary), "\u2212", "-")
         indices = _numpy(encoded.indices).reshape(len(self.rows), -1)
         for words, number in ((TRUE, "1"), (FALSE, "0")):
             distinct = pc.if_else(pc.is_in(distinct, pa.array(words)), number, distinct)
-        commas = _numpy(pc.match_substring(distinct, ","))
-        if commas.any():
-            grouped = _numpy(pc.match_substring_regex(distinct, GROUPED_THOUSANDS))
-            if grouped[commas].all() or pc.any(pc.match_substring(distinct, ".")).as_py():
-                advice = "without its comma, which could mark decimals or thousands"
-                self.require(~commas[indices], name, f"written {advice}")
-            distinct = pc.replace_substring(distinct, ",", ".")
+        # `1,234` and `1.234` can each mean two things, so a file must keep to one decimal mark.
+        mark, other = (",", ".") if self._has_decimal_commas else (".", ",")
+        advice = f"written without {other!r}, since {mark!r} marks this file's decimals"
+        self.require(~_numpy(pc.match_substring(distinct, other))[indices], name, advice)
+        distinct = pc.replace_substring(distinct, ",", ".")
         valid = pc.match_substring_regex(distinct, r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$")
         self.require(_numpy(valid)[indices], name, wanted)
         return _numpy(distinct.cast(pa.float64()))[indices.ravel()]
+
+    @cached_property
+    def _has_decimal_commas(self) -> bool:
+        for name, column in self.columns.items():
+            if is_text(column.type) and name not in ("episode", "action"):
+                suspects = column.filter(pc.match_substring(column, ","))
+                suspects = suspects.filter(pc.match_substring_regex(suspects, DECIMAL_COMMA))
+                if pc.match_substring_regex(suspects, GROUPED_THOUSANDS).false_count:
+                    return True
+        return False
 
     def _refusal(self, index: int, name: str, wanted: str) -> BadInput:
         cell = self.columns[name][index].as_py()

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from unicodedata import normalize
 
 import numpy as np
 from gymnasium import spaces
@@ -100,7 +101,7 @@ class Decoder:
                 )
             return np.array(codes)[which]
         names = self.interface.actions
-        places = {name.casefold(): index for index, name in enumerate(names)}
+        places = {normalize("NFKC", name).casefold(): index for index, name in enumerate(names)}
         if not any(map(_is_whole, names)):
             places |= {str(index): index for index in range(len(names))}
         actions = np.array([places.get(label.casefold(), -1) for label in labels])[which]
@@ -169,7 +170,7 @@ def _action_names(labels: Sequence[str], masked_actions: int | None) -> tuple[st
     else:
         names = tuple(sorted(labels, key=str.casefold))
     for name, following in pairwise(names):
-        if name.casefold() == following.casefold():
+        if name.casefold() == following.casefold().rstrip("."):
             raise BadInput(f"The log has the actions {name!r} and {following!r}. Spell them alike.")
     if masked_actions not in (None, len(names)):
         raise BadInput(
