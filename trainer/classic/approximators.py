@@ -11,6 +11,7 @@ from dqn_core.errors import BadInput
 from trainer.classic import checks
 from trainer.classic.features import Features
 from trainer.classic.sparse import Vector, compiled, dot
+from trainer.classic.support import Support
 
 MAX_WEIGHTS = 100_000_000
 # Long inputs are worked through in blocks of about this many numbers.
@@ -29,6 +30,8 @@ class Approximator(ABC):
     """
 
     features: Features | None = None
+    support: Support | None = None
+    """What the log of `lspi` or `lstdq` speaks for, until the weights are changed otherwise."""
 
     def __init__(self, weights: ArrayLike, actions: int | None) -> None:
         self._weights = np.array(weights, float).ravel()
@@ -44,13 +47,13 @@ class Approximator(ABC):
         flat = np.asarray(weights, float).ravel()
         if flat.size not in (1, self._weights.size) or not np.isfinite(flat).all():
             raise BadInput(f"weights needs one finite number or {self._weights.size}.")
-        self._weights[:] = flat
+        self._weights[:], self.support = flat, None
 
     def __call__(self, states: Any) -> np.ndarray:
         """v `[N]` or q `[N, actions]` for a batch of states."""
         values = np.empty((len(states), self.outputs))
         for rows in self.blocks(len(states)):
-            values[rows] = self.values(self.encode(states[rows]))
+            values[rows] = self.supported_values(self.encode(states[rows]))
         return values if self.actions else values[:, 0]
 
     def blocks(self, rows: int) -> Iterator[slice]:
@@ -64,6 +67,15 @@ class Approximator(ABC):
     @abstractmethod
     def values(self, xs: np.ndarray) -> np.ndarray:
         """`[N, outputs]` for a batch of encoded states."""
+
+    def supported_values(self, xs: np.ndarray) -> np.ndarray:
+        values = self.values(xs)
+        return self.support.limit(np, xs, values) if self.support else values
+
+    def best(self, xs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        """The first best action that is legal, for each of a batch of encoded states."""
+        values = self.supported_values(xs)
+        return (values if masks is None else np.where(masks, values, -np.inf)).argmax(axis=1)
 
     def value(self, x: np.ndarray, action: int) -> float:
         return float(self.values(x[None])[0, action])

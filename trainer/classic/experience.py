@@ -3,6 +3,7 @@
 import itertools
 from bisect import bisect
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from dqn_core.errors import BadInput
 from trainer.classic import checks
 from trainer.classic.approximators import Approximator
 from trainer.classic.sparse import compiled
+from trainer.envs.instance import mask_finder
 
 # The chance of each action: a function of the state, a table [states, actions], or one row for all.
 Policy = Callable[[Any], ArrayLike] | ArrayLike
@@ -28,6 +30,7 @@ class Transitions:
 
     An episode also counts as cut off where the next row does not start from `next_states`.
     `probabilities` is the chance that the logging policy gave each action taken.
+    `masks` and `next_masks` are `[N, actions]`, and true for each legal action of their state.
     """
 
     def __init__(
@@ -39,6 +42,8 @@ class Transitions:
         terminated: ArrayLike,
         truncated: ArrayLike | None = None,
         probabilities: ArrayLike | None = None,
+        masks: ArrayLike | None = None,
+        next_masks: ArrayLike | None = None,
     ) -> None:
         try:
             self.states, self.next_states = np.asarray(states), np.asarray(next_states)
@@ -62,6 +67,24 @@ class Transitions:
             cut |= self._column("truncated", truncated, "true or false", _flag) > 0
         self.truncated = cut & ~self.terminated
         self.ends = cut | self.terminated
+        self.masks = self._masks("masks", masks)
+        self.next_masks = self._masks("next_masks", next_masks)
+        if self.masks is not None:
+            for row in np.flatnonzero(~self.masks[np.arange(len(self)), self.actions])[:1]:
+                raise BadInput(f"actions[{row}] is {self.actions[row]}, which its mask forbids.")
+            if self.next_masks is None:
+                self.next_masks = np.roll(self.masks, -1, axis=0) | self.ends[:, None]
+
+    def _masks(self, name: str, given: ArrayLike | None) -> np.ndarray | None:
+        """A row that allows nothing, as at an episode's end, counts as allowing everything."""
+        if given is None:
+            return None
+        with suppress(TypeError, ValueError):
+            masks = np.array(given, float)
+            if masks.ndim == 2 and len(masks) == len(self) and _flag(masks).all():
+                self._check_actions(masks.shape[1], name)
+                return (masks > 0) | ~masks.any(axis=1, keepdims=True)
+        raise BadInput(f"{name} needs a row of 0 and 1 for each of {len(self)} states.")
 
     def _column(self, name: str, given: ArrayLike, wanted: str, valid: Callable) -> np.ndarray:
         try:
@@ -85,17 +108,20 @@ class Transitions:
 
     def __getitem__(self, rows: slice | np.ndarray) -> Self:
         columns = self.states, self.actions, self.rewards, self.next_states, self.terminated
-        chances = None if self.probabilities is None else self.probabilities[rows]
-        states, actions, rewards, next_states, terminated = (column[rows] for column in columns)
-        return type(self)(
-            states, actions, rewards, next_states, terminated, self.truncated[rows], chances
-        )
+        optional = self.truncated, self.probabilities, self.masks, self.next_masks
+        picked: Any = [None if one is None else one[rows] for one in (*columns, *optional)]
+        return type(self)(*picked)
 
     def outputs(self, approximator: Approximator) -> np.ndarray:
         """Which of the approximator's values each row is about."""
         if not approximator.actions:
             return np.zeros_like(self.actions)
         self._check_actions(approximator.actions, "approximator")
+        if self.next_masks is not None and self.next_masks.shape[1] != approximator.actions:
+            raise BadInput(
+                f"The masks have {self.next_masks.shape[1]} actions, "
+                f"and the approximator has {approximator.actions}."
+            )
         return self.actions
 
     def ratios(self, target: Policy | None) -> np.ndarray:
@@ -104,7 +130,7 @@ class Transitions:
             return np.ones(len(self))
         if self.probabilities is None:
             raise BadInput("Off-policy learning needs the transitions' probabilities.")
-        table = chances(target, self.states)
+        table = chances(target, self.states, masks=self.masks)
         self._check_actions(table.shape[1], "target policy")
         return table[np.arange(len(self)), self.actions] / self.probabilities
 
@@ -118,7 +144,8 @@ class Transitions:
         """A policy's probabilities in the next states. It is not asked about a terminal one."""
         table = np.full((len(self), actions), 1 / actions)
         if (going := ~self.terminated).any():
-            table[going] = chances(target, self.next_states[going], actions)
+            masks = None if self.next_masks is None else self.next_masks[going]
+            table[going] = chances(target, self.next_states[going], actions, masks)
         return table
 
     def returns(self, discount: float, ratios: np.ndarray) -> np.ndarray:
@@ -163,9 +190,15 @@ def returns(rewards: np.ndarray, discounts: np.ndarray, ratios: np.ndarray) -> n
     return gains
 
 
-def chances(policy: Policy, states: Any, actions: int | None = None) -> np.ndarray:
-    """A policy's probabilities `[N, actions]` in a batch of states."""
-    if callable(policy):
+def chances(
+    policy: Policy, states: Any, actions: int | None = None, masks: np.ndarray | None = None
+) -> np.ndarray:
+    """A policy's probabilities `[N, actions]` in a batch of states, among the legal actions."""
+    if masks is not None:
+        actions = masks.shape[1]
+    if isinstance(policy, _EpsilonGreedy) and masks is not None and policy.q.actions == actions:
+        table = np.array(list(map(policy, states, masks)))
+    elif callable(policy):
         table = np.array([policy(state) for state in states], float)
     elif np.ndim(policy) == 1:
         table = np.tile(np.asarray(policy, float), (len(states), 1))
@@ -184,14 +217,31 @@ def chances(policy: Policy, states: Any, actions: int | None = None) -> np.ndarr
             f"A policy must give a probability to each of the {actions or 'possible'} actions, "
             "and they must sum to 1."
         )
-    return table
+    if masks is None:
+        return table
+    table = table * masks
+    table += masks * ~table.any(axis=1, keepdims=True)  # it wants none of them, so any will do
+    return table / table.sum(axis=1, keepdims=True)
 
 
-def epsilon_greedy(q: Approximator, epsilon: float = 0.0) -> Callable[[Any], np.ndarray]:
-    """The policy that takes q's first best action, and a random one with chance `epsilon`."""
-    epsilon, actions = checks.number("epsilon", epsilon, 1), action_count(q)
-    rows = np.eye(actions) * (1 - epsilon) + epsilon / actions
-    return lambda state: rows[q([state]).argmax()]
+def epsilon_greedy(q: Approximator, epsilon: float = 0.0) -> Callable[..., np.ndarray]:
+    """The policy that takes q's first best action, and a random one with chance `epsilon`.
+
+    It takes a state, and an action mask if there is one.
+    """
+    return _EpsilonGreedy(q, epsilon)
+
+
+class _EpsilonGreedy:
+    def __init__(self, q: Approximator, epsilon: float) -> None:
+        self.q, self._epsilon = q, checks.number("epsilon", epsilon, 1)
+        self._every_action = np.ones(action_count(q), bool)
+
+    def __call__(self, state: Any, mask: ArrayLike | None = None) -> np.ndarray:
+        legal = self._every_action if mask is None else np.asarray(mask, bool)
+        row = self._epsilon * legal / np.count_nonzero(legal)
+        row[self.q.best(self.q.encode([state]), legal)] += 1 - self._epsilon
+        return row
 
 
 def action_count(q: Approximator) -> int:
@@ -207,6 +257,21 @@ def discrete_actions(env: gymnasium.Env) -> range:
     if not isinstance(space := env.action_space, gymnasium.spaces.Discrete):
         raise BadInput(f"The environment has the actions {space}, and needs Discrete ones.")
     return range(space.start, space.start + space.n)
+
+
+def mask_reader(env: gymnasium.Env) -> Callable[[Any, Any, bool], np.ndarray | None]:
+    """From a state, its info and whether it is the last, to its legal actions, or None for all."""
+    find, actions = mask_finder(env), len(discrete_actions(env))
+
+    def read(state: Any, info: Any, last: bool) -> np.ndarray | None:
+        if (given := find(state, info)) is None:
+            return None
+        mask = np.array(given, bool)
+        if mask.shape != (actions,) or not (last or mask.any()):
+            raise BadInput(f"An action mask must allow some of {actions} actions, and is {given}.")
+        return mask if mask.any() else None
+
+    return read
 
 
 def seeded(seed: int) -> tuple[np.random.Generator, int]:
@@ -230,20 +295,38 @@ def collect(
     policy = np.full(len(actions), 1 / len(actions)) if policy is None else policy
     fixed = not callable(policy) and np.ndim(policy) == 1
     rng, env_seed = seeded(seed)
+    mask_of, every_action = mask_reader(env), np.ones(len(actions), bool)
+
+    def start(seed: int | None) -> tuple[Any, np.ndarray | None]:
+        state, info = env.reset(seed=seed)
+        return deepcopy(state), mask_of(state, info, False)  # some environments reuse the array
+
     rows: list[tuple] = []
-    state, length = deepcopy(env.reset(seed=env_seed)[0]), 0  # a copy: some games reuse the array
+    masks: list[tuple] = []
+    (state, mask), length, masked = start(env_seed), 0, False
     for step in range(steps):
-        if not (fixed and step):
-            odds = chances(policy, [state], len(actions))[0].tolist()
-            edges = list(itertools.accumulate(odds))
+        masked = masked or mask is not None
+        if masked or not (fixed and step):
+            odds = chances(policy, [state], len(actions), None if mask is None else mask[None])[0]
+            edges = list(itertools.accumulate(odds.tolist()))
         action = bisect(edges, rng.random() * edges[-1])
-        seen, reward, terminated, truncated, _ = env.step(actions[action])
-        next_state, length = deepcopy(seen), length + 1
+        seen, reward, terminated, truncated, info = env.step(actions[action])
+        next_state, next_mask = deepcopy(seen), mask_of(seen, info, terminated or truncated)
+        length += 1
         truncated = truncated or length == max_steps
         rows.append((state, action, reward, next_state, terminated, truncated, odds[action]))
-        state = next_state
+        masks.append(tuple(every_action if one is None else one for one in (mask, next_mask)))
+        state, mask = next_state, next_mask
         if terminated or truncated:
             if not (episodes_left := episodes_left - 1):
                 break
-            state, length = deepcopy(env.reset()[0]), 0
-    return Transitions(*map(np.array, zip(*rows, strict=True)))
+            (state, mask), length = start(None), 0
+    columns = [*zip(*rows, strict=True), *(zip(*masks, strict=True) if masked else ())]
+    return Transitions(*map(_as_array, columns))
+
+
+def _as_array(column: tuple) -> np.ndarray:
+    try:
+        return np.array(column)
+    except ValueError:  # states that are tuples of arrays of different shapes
+        return np.fromiter(column, object)

@@ -1,14 +1,16 @@
 """A learnt policy as a model like any other: for `dqn evaluate`, `publish` and `serve`."""
 
+import hashlib
 import json
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dqn_core.errors import BadInput
-from serving.contract import MANIFEST_FILE, TODAY, Interface, Manifest, Training
+from serving.contract import MANIFEST_FILE, Conditions, Interface, Manifest, Training
 from trainer import envs
 from trainer.classic.approximators import Linear
 from trainer.classic.experience import action_count
@@ -19,13 +21,15 @@ from trainer.classic.result import Result
 CURVE_POINTS = 200
 
 
-def export_policy(result: Result, model_dir: Path | str, env: str) -> Manifest:
-    """Export the greedy policy of a result, for the registered game `env`.
+def export_policy(
+    result: Result, model_dir: Path | str, env: str, env_args: Mapping[str, Any] | None = None
+) -> Manifest:
+    """Export the greedy policy of a result, for the registered environment `env`.
 
-    The features are inside the graph, so clients send the game's own observations.
+    The features are inside the graph, so clients send the environment's own observations.
     """
     q, model_dir = result.approximator, Path(model_dir).expanduser()
-    features, interface = q.features, envs.describe(env)
+    features, interface = q.features, envs.describe(env, env_args=env_args)
     if result.diverged:
         raise BadInput(f"Not exported: {result.note}")
     if not isinstance(q, Linear | Network) or not isinstance(features, BuiltIn | None):
@@ -44,12 +48,17 @@ def export_policy(result: Result, model_dir: Path | str, env: str) -> Manifest:
         weights, architecture["layers"] = model.weights, _layers(model)
     else:
         weights = [tf.Variable(q.weights.reshape(q.outputs, -1).T)]
+    if q.support:
+        architecture["support"] = hashlib.sha256(q.support.gaps.tobytes()).hexdigest()
 
     def q_function(observation: Any) -> Any:
+        if interface.parts:
+            observation = _joined(tf, observation, interface, features)
         x = _traced_codes(tf, features, observation) if features else observation
         binary = features is not None and features.binary
         if isinstance(q, Linear):
-            return tf.reduce_sum(tf.gather(weights[0], x), axis=1) if binary else x @ weights[0]
+            values = tf.reduce_sum(tf.gather(weights[0], x), axis=1) if binary else x @ weights[0]
+            return q.support.limit(tf.experimental.numpy, x, values) if q.support else values
         if features and binary:
             x = tf.reduce_sum(tf.one_hot(x, features.size), axis=1)
         x = tf.reshape(tf.cast(x, model.inputs[0].dtype), [-1, *model.input_shape[1:]])
@@ -61,7 +70,7 @@ def export_policy(result: Result, model_dir: Path | str, env: str) -> Manifest:
         weights,
         architecture=architecture,
         interface=interface,
-        conditions=TODAY.on(interface),
+        conditions=Conditions(env_args=dict(env_args or {})).on(interface),
         training=Training(steps=result.steps, discount=result.discount),
         settings={"env": interface.env, "method": result.method} | architecture,
         curve=_curve(result),
@@ -75,12 +84,23 @@ def _check_fits(q: Linear | Network, features: BuiltIn | None, interface: Interf
         assert isinstance(q, Network)
         inputs = math.prod(q.model.input_shape[1:])
     ours = inputs, action_count(q)
-    theirs = math.prod(interface.observation_shape), len(interface.actions)
+    theirs = sum(math.prod(one.shape) for one in interface.observed), len(interface.actions)
     if ours != theirs:
         raise BadInput(
             f"The policy has {ours[0]} inputs and {ours[1]} actions, "
             f"and {interface.env} has {theirs[0]} and {theirs[1]}."
         )
+
+
+def _joined(tf: Any, tensors: Any, interface: Interface, features: BuiltIn | None) -> Any:
+    """The parts of an observation side by side, in the order of the features' space."""
+    parts = {one.path: one for one in interface.parts}
+    paths = features.bounds.paths if features and {*features.bounds.paths} == {*parts} else parts
+    columns = [
+        tf.reshape(tf.cast(tensors[one.name], tf.float64), [-1, math.prod(one.shape)])
+        for one in map(parts.__getitem__, paths)
+    ]
+    return tf.concat(columns, axis=1)
 
 
 def _traced_codes(tf: Any, features: BuiltIn, observation: Any) -> Any:

@@ -8,6 +8,8 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -16,8 +18,10 @@ from numba.extending import register_jitable
 from numpy.typing import ArrayLike
 
 from dqn_core.errors import BadInput
+from serving.contract import ACTION_MASK
 from trainer.classic import checks
 from trainer.classic.sparse import Vector, compiled
+from trainer.envs.spaces import is_text, leaves
 
 MAX_FEATURES = 20_000_000
 # Features that are all computed for every state, times the dimensions of a state.
@@ -82,10 +86,18 @@ class Bounds:
     """The states of a Gymnasium space, as points in a box."""
 
     def __init__(self, space: Space) -> None:
-        self.discrete = not isinstance(space, spaces.Box) or space.dtype.kind in "iub"
-        self.low, self.high = (np.ravel(edge).astype(float) for edge in self._edges(space))
+        parts = {
+            path: part
+            for path, part in leaves(space)
+            if not (isinstance(part, Space) and is_text(part)) and path != (ACTION_MASK,)
+        }
+        self.paths = list(parts)
+        """The keys that lead to each array of a Dict or Tuple state."""
+        lows, highs = zip(*map(self._edges, parts.values() or [space]), strict=True)
+        self.low, self.high = (np.concatenate(edge, None, dtype=float) for edge in (lows, highs))
+        self.discrete = all(np.dtype(part.dtype).kind in "iub" for part in parts.values())
         self.edges, self.dimensions = np.array([self.low, self.high]), len(self.low)
-        # Some games write "no bound" as the largest float32.
+        # Some environments write "no bound" as the largest float32.
         if not (self.high - self.low < 1e30).all():
             raise BadInput(
                 f"The space {space} is unbounded, and features need a range. "
@@ -93,8 +105,8 @@ class Bounds:
             )
         self.width = np.where(self.high > self.low, self.high - self.low, 1.0)
 
-    @classmethod
-    def _edges(cls, space: Space) -> Any:
+    @staticmethod
+    def _edges(space: Space) -> Any:
         match space:
             case spaces.Box():
                 return space.low, space.high
@@ -104,11 +116,9 @@ class Bounds:
                 return space.start, space.start + space.nvec - 1
             case spaces.MultiBinary():
                 return np.zeros(space.shape), np.ones(space.shape)
-            case spaces.Tuple() if all(isinstance(part, spaces.Discrete) for part in space):
-                return zip(*map(cls._edges, space), strict=True)
         raise BadInput(
-            f"Built-in features cannot cover {space!r}. Pass an observation space of one array "
-            "(see gymnasium.wrappers.FlattenObservation), or use Custom."
+            f"Built-in features cannot cover {space!r}. "
+            "Pass an observation space of a fixed size, or use Custom."
         )
 
     def each(self, name: str, counts: PerDimension) -> list[int]:
@@ -120,11 +130,16 @@ class Bounds:
     def points(self, states: Any) -> np.ndarray:
         """A batch of states as `[N, dimensions]`."""
         try:
+            if self.paths[0] and not (isinstance(states, np.ndarray) and states.dtype != object):
+                states = [self._flat(state) for state in states]
             return np.asarray(states, float).reshape(len(states), self.dimensions)
-        except (TypeError, ValueError):
+        except (LookupError, TypeError, ValueError):
             raise BadInput(
                 f"Expected a batch of states, each of {self.dimensions} numbers: {states!r:.80}"
             ) from None
+
+    def _flat(self, state: Any) -> np.ndarray:
+        return np.concatenate([reduce(getitem, path, state) for path in self.paths], None)
 
     def check(self, points: np.ndarray) -> np.ndarray:
         if (stray := _first_stray(points, self.edges, self.discrete)) >= 0:
@@ -183,8 +198,11 @@ class TileCoding(BuiltIn):
         super().__init__(bounds, size, tilings, tilings=tilings, tiles=across)
         shifts = np.outer(2 * np.arange(bounds.dimensions) + 1, np.arange(tilings))
         width = bounds.high - bounds.low + 1 if bounds.discrete else bounds.width
+        shifts = shifts % tilings / tilings
+        if bounds.discrete:  # states lie on tiles' very edges, where rounding must not decide
+            shifts += 0.25 / (width[:, None] * tilings)
         # A row for each dimension. One array, because each argument slows a compiled call.
-        self._grid = np.c_[bounds.low, width, across, shape, shifts % tilings / tilings]
+        self._grid = np.c_[bounds.low, width, across, shape, shifts]
 
     def formula(self, xp: Any, points: Any) -> Any:
         return _active_tiles(xp, points, self._grid)
@@ -206,7 +224,7 @@ def _active_tiles(xp: Any, points: Any, grid: np.ndarray) -> Any:
         low, width, tiles, base = grid[axis, :4]
         x, shifts, last = points[:, axis : axis + 1], grid[axis, 4:], tiles - 1e-6
         number = number * base + xp.floor(
-            xp.minimum(xp.maximum((x - low) * tiles / width, 0.0), last) + shifts
+            xp.minimum(xp.maximum((x - low) * (tiles / width), 0.0), last) + shifts
         )
     return number
 

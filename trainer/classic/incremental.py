@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import repeat
 from typing import Any
 
 import gymnasium
@@ -46,15 +47,19 @@ def control(
     exploration = checks.schedule("epsilon", epsilon, 1)
     rng, env_seed = experience.seeded(seed)
     scores, lengths = [], []
+    every_action, mask_of = list(range(len(actions))), experience.mask_reader(env)
 
-    def choose(xs: np.ndarray, epsilon: float) -> int:
+    def choose(xs: np.ndarray, mask: np.ndarray | None, epsilon: float) -> int:
+        legal = every_action if mask is None else np.flatnonzero(mask).tolist()
         if epsilon and rng.random() < epsilon:
-            return int(rng.random() * len(actions))
+            return legal[int(rng.random() * len(legal))]
         values = q.values(xs).tolist()[0]
+        if mask is not None:
+            values = [values[action] for action in legal]
         best = max(values)
         if values.count(best) == 1:  # also a NaN, which the rule then reports
-            return values.index(best)
-        ties = [action for action, value in enumerate(values) if value == best]
+            return legal[values.index(best)]
+        ties = [action for action, value in zip(legal, values, strict=True) if value == best]
         return ties[int(rng.random() * len(ties))]
 
     run = _Run(q, rule, discount)
@@ -63,17 +68,18 @@ def control(
             if not (allowed := min(max_steps, steps - rule.steps)):
                 break
             explore, score, length, ended = exploration(episode), 0.0, 0, False
-            xs = q.encode([env.reset(seed=None if episode else env_seed)[0]])
-            action = choose(xs, explore)
+            state, info = env.reset(seed=None if episode else env_seed)
+            xs = q.encode([state])
+            action = choose(xs, mask_of(state, info, False), explore)
             while not ended:
-                state, reward, terminated, truncated, _ = env.step(actions[action])
+                state, reward, terminated, truncated, info = env.step(actions[action])
                 if not math.isfinite(reward := float(reward)):
                     raise BadInput(f"The environment gave the reward {reward}.")
-                next_xs = q.encode([state])
-                next_action = choose(next_xs, 0.0 if rule.greedy else explore)
+                next_xs, mask = q.encode([state]), mask_of(state, info, terminated or truncated)
+                next_action = choose(next_xs, mask, 0.0 if rule.greedy else explore)
                 gamma = 0.0 if terminated else rule.discount
                 rule.observe(Step(xs[0], action, reward, gamma, next_xs[0], next_action))
-                xs, action = next_xs, choose(next_xs, explore) if rule.greedy else next_action
+                xs, action = next_xs, choose(next_xs, mask, explore) if rule.greedy else next_action
                 score, length = score + reward, length + 1
                 ended = terminated or truncated or length == allowed
             rule.end_episode()
@@ -134,7 +140,14 @@ def replay(
     if isinstance(rule, MonteCarlo):
         gains, ended = data.returns(rule.discount, data.ratios(target)), np.ones(len(data))
         data = Transitions(
-            data.states, data.actions, gains, data.states, ended, None, data.probabilities
+            data.states,
+            data.actions,
+            gains,
+            data.states,
+            ended,
+            None,
+            data.probabilities,
+            data.masks,
         )
     log = _Log(data, rule, target, rng)
     usable = np.flatnonzero(log.next_actions >= 0)
@@ -185,7 +198,11 @@ class _Log:
         if not self.rule.greedy:
             return steps
         # Lazily, so that the best action is the best under the newest weights.
-        return (replace(s, next_action=int(v.values(s.next_x[None]).argmax())) for s in steps)
+        masks = repeat(None) if data.next_masks is None else data.next_masks[rows]
+        return (
+            replace(step, next_action=int(v.best(step.next_x[None], mask)[0]))
+            for step, mask in zip(steps, masks, strict=False)
+        )
 
 
 class _Run:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ from trainer.classic.experience import Policy, Transitions, action_count
 from trainer.classic.result import Result
 from trainer.classic.solvers import SOLVERS, dense
 from trainer.classic.sparse import compiled
+from trainer.classic.support import Support
 
 MAX_WEIGHTS = 12_000
 CACHED_BLOCKS = 16
@@ -168,9 +169,29 @@ class _System:
 
     def evaluate_greedy(self) -> Result:
         def best(rows: slice, xs: np.ndarray) -> np.ndarray:
-            return self.one_hot(self.v.values(xs).argmax(axis=1))
+            return self.one_hot(self.v.best(xs, None if masks is None else masks[rows]))
 
-        return self.solve(self.data.rewards, best, np.ones(len(self.data)))
+        masks, self.v.support = self.data.next_masks, self.support
+        result = self.solve(self.data.rewards, best, np.ones(len(self.data)))
+        self.v.support = self.support
+        if not self.support:
+            return result
+        note = f"{result.note} The greedy policy keeps to the actions that the data supports."
+        return replace(result, note=note.strip())
+
+    @cached_property
+    def support(self) -> Support | None:
+        shape = self.v.outputs, self.v.features.size
+        if self.v.features.binary:
+            return Support.of_counts(self.energy.reshape(shape))
+
+        def moments(x: np.ndarray) -> np.ndarray:
+            by_action = np.moveaxis(x.reshape(-1, *shape), 0, 1)
+            return by_action.mT @ by_action
+
+        with np.errstate(all="ignore"):  # `solve` reports an overflow
+            total = self.total(moments)
+        return Support.of_moments(total) if np.isfinite(total).all() else None
 
     def solve(
         self,

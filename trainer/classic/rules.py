@@ -56,6 +56,7 @@ class Rule(ABC):
     def start(self, v: Approximator, discount: float) -> None:
         """Begin a run, remembering nothing of another."""
         self.v, self.discount, self.steps = v, checks.number("discount", discount, 1), 0
+        v.support = None
         self.changes = np.zeros_like(v.weights) if self.offline else v.weights
         self.scale = max(1.0, float(np.abs(v.weights).max()))
 

@@ -25,8 +25,8 @@ def interface_of(
         raise BadInput(f"{env} has the actions {actions}, and Q-learning needs Discrete ones.")
     inputs: list[Input] = []
     categories = {}
-    for path, space in _leaves(observations):
-        if _is_text(space) or (masked and path == (ACTION_MASK,)):
+    for path, space in leaves(observations):
+        if is_text(space) or (masked and path == (ACTION_MASK,)):
             continue
         if not isinstance(space, ARRAYS):
             raise BadInput(f"{env} observes {space}, and a model needs spaces of a fixed size.")
@@ -54,25 +54,26 @@ def interface_of(
 
 
 def text_parts(observations: spaces.Space) -> list[str]:
-    return [".".join(map(str, path)) for path, space in _leaves(observations) if _is_text(space)]
+    return [".".join(map(str, path)) for path, space in leaves(observations) if is_text(space)]
 
 
 def holds_mask(observations: spaces.Space) -> bool:
     return isinstance(observations, spaces.Dict) and ACTION_MASK in observations.spaces
 
 
-def _leaves(space: spaces.Space, path: Keys = ()) -> Iterator[tuple[Keys, spaces.Space]]:
+def leaves(space: spaces.Space, path: Keys = ()) -> Iterator[tuple[Keys, spaces.Space]]:
+    """Each space that is no Dict or Tuple, with the keys that lead to it."""
     if isinstance(space, spaces.Dict):
         for key, part in space.spaces.items():
-            yield from _leaves(part, (*path, key))
+            yield from leaves(part, (*path, key))
     elif isinstance(space, spaces.Tuple):
         for index, part in enumerate(space.spaces):
-            yield from _leaves(part, (*path, index))
+            yield from leaves(part, (*path, index))
     else:
         yield path, space
 
 
-def _is_text(space: spaces.Space) -> bool:
+def is_text(space: spaces.Space) -> bool:
     return space.dtype is not None and space.dtype.kind in "US"  # MiniGrid's mission is no Text
 
 
@@ -109,7 +110,7 @@ class Rows:
             differences = "; ".join(actual.conflicts(interface))
             raise Misfit(f"does not have the model's spaces (it has vs the model): {differences}.")
         self._interface = interface
-        self._spaces = dict(_leaves(observations))
+        self._spaces = dict(leaves(observations))
         self._bounds = {one.name: _bounds(self._spaces[one.path]) for one in interface.observed}
 
     def of(self, observations: Sequence[Any], masks: Sequence[Any]) -> np.ndarray:
@@ -215,7 +216,7 @@ def restored(space: spaces.Space, arrays: Mapping[Keys, Any], path: Keys = ()) -
         return {key: restored(part, arrays, (*path, key)) for key, part in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(restored(part, arrays, (*path, at)) for at, part in enumerate(space.spaces))
-    if _is_text(space):
+    if is_text(space):
         return ""
     if isinstance(space, spaces.Discrete):
         return int(arrays[path])

@@ -3,7 +3,7 @@ import copy
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Sequence
 from numpy.testing import assert_allclose
 
 from dqn_core.errors import BadInput
@@ -51,7 +51,7 @@ def test_tiles_are_shared_in_proportion_to_nearness():
     [
         (lambda: TileCoding(gymnasium.make("CartPole-v1").observation_space), "unbounded"),
         (lambda: Table(PLANE), "discrete"),
-        (lambda: Table(Dict(a=PLANE)), "Custom"),
+        (lambda: Table(Dict(a=Sequence(PLANE))), "Custom"),
         (lambda: TileCoding(PLANE, tiles=[1, 2, 3]), "tiles needs"),
         (lambda: TileCoding(PLANE, tilings=0), "tilings"),
         (lambda: TileCoding(Box(0, 1, (20,))), "limit"),

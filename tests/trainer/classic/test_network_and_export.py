@@ -76,7 +76,7 @@ def test_an_exported_table_refuses_what_is_no_state(tmp_path):
     export_policy(untrained(q), tmp_path, LAKE)
     policy = Policy(tmp_path)
     assert_allclose(policy(np.arange(16))[1], q(range(16)), atol=1e-6)
-    with pytest.raises((tf.errors.InvalidArgumentError, BadInput), match="not in the space"):
+    with pytest.raises((tf.errors.InvalidArgumentError, BadInput), match="outside the environment"):
         policy(np.array([3, 16]))
 
 
