@@ -40,6 +40,18 @@ class BroadcastShape:
         graph.replace_inputs(node, [made("Shape", made("Add", *zeros))])
 
 
+@tf_op("Erfc")
+class ErfComplement:
+    """tf2onnx lacks this too, and TensorFlow's GELU uses it."""
+
+    @classmethod
+    def version_9(cls, graph: Any, node: Any, **_: Any) -> None:
+        one = graph.make_const(f"{node.name}/one", np.ones((), np.float32))
+        erf = graph.make_node("Erf", list(node.input))
+        node.type = "Sub"
+        graph.replace_inputs(node, [one.output[0], erf.output[0]])
+
+
 def build(graph: FrozenGraph, manifest: Manifest) -> bytes:
     model, _ = from_graph_def(
         graph.definition,

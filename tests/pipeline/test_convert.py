@@ -12,12 +12,16 @@ import pytest
 from dqn_core.backend import tf
 from dqn_core.errors import DqnError
 from pipeline.convert import MANIFEST_KEY, convert, to_onnx
-from serving.contract import TODAY, Input, Manifest, Training
+from serving.contract import TODAY, Input, Interface, Manifest, Training
 from serving.observations import noise
 from serving.policy import Policy
 from tests import models
 from trainer import classic, envs
 from trainer.export import export
+from trainer.networks import HEADS, TORSOS
+from trainer.networks.q_network import QNetwork
+from trainer.settings.schema import NetworkSettings
+from trainer.states import StateLayout
 
 # isort: split
 from tensorflow.lite.tools import flatbuffer_utils
@@ -54,9 +58,9 @@ def assert_converts(model_dir, folder, batch=None):
         assert Manifest.parse(manifest, "It").id == policy.manifest.id
 
 
-def export_function(model_dir, q_function, weight, interface):
+def export_function(model_dir, q_function, weights, interface):
     about = {"conditions": TODAY, "training": Training(steps=0, discount=1), "settings": {}}
-    export(model_dir, q_function, [weight], architecture={}, interface=interface, **about)
+    export(model_dir, q_function, weights, architecture={}, interface=interface, **about)
 
 
 def test_atari_from_a_path_with_any_character(tmp_path):
@@ -74,16 +78,49 @@ def test_named_inputs_keep_their_names_and_the_mask_holds(tmp_path):
         Input(name="unused", path=(2,), shape=(1,), dtype="uint8"),
     )
     fields = models.SHOP.model_dump() | {"parts": parts, "categories": {parts[0].name: [(3, 3)]}}
-    interface, weight = type(models.SHOP)(**fields), tf.Variable(tf.range(6.0)[None])
+    interface, weight = Interface(**fields), tf.Variable(tf.range(6.0)[None])
 
     def q_function(inputs):
         turned = inputs["Arm.angle"] @ tf.reshape(weight, [2, 3])
         return turned + tf.one_hot(inputs["observation.0"] - 3, 3)
 
-    export_function(tmp_path / "m", q_function, weight, interface)
+    export_function(tmp_path / "m", q_function, [weight], interface)
     batch = noise(interface, 3)
     batch["action_mask"] = np.eye(3)
     assert_converts(tmp_path / "m", tmp_path, batch)
+
+
+def own_torso(inputs):
+    layers = tf.keras.layers
+    flat = layers.Concatenate()([layers.Flatten()(one) for one in inputs.values()])
+    return layers.Dropout(0.5)(layers.BatchNormalization()(layers.Dense(8, "gelu")(flat)))
+
+
+# Stacked colour images beside a vector, a category and a mask.
+CAMERA = Input(name="camera", path=("camera",), shape=(2, 24, 24, 3), dtype="uint8")
+ROBOT = Interface(**models.SHOP.model_dump() | {"parts": (CAMERA, *models.SHOP.parts)})
+SMALL = {"convolutions": [(4, 3, 2)], "hidden": [16], "normalise": True, "layer_norm": True}
+
+
+@pytest.mark.parametrize(
+    ("env", "design"),
+    [
+        *((models.SHOP, {"head": head, "dueling": True}) for head in HEADS),
+        *((ROBOT, {"torso": torso, "convolution_norm": True}) for torso in TORSOS),
+        (models.SHOP, {"torso": "tests.pipeline.test_convert:own_torso"}),
+        ("pong", {"downsample": 3, "still_gain": 0.2}),
+    ],
+    ids=[*HEADS, *TORSOS, "own", "downsampled"],
+)
+def test_every_head_and_torso(env, design, tmp_path):
+    interface = envs.describe(env) if isinstance(env, str) else env
+    design = NetworkSettings(**SMALL | design)
+    network = QNetwork(StateLayout(interface, design.downsample), design)
+    rng = np.random.default_rng(0)
+    for weight in network.trainable_weights:  # as after training, no bias is 0
+        weight.assign_add(rng.normal(0, 0.1, weight.shape).astype(np.float32))
+    export_function(tmp_path / "m", network.serve, network.parameters, interface)
+    assert_converts(tmp_path / "m", tmp_path)
 
 
 def export_classic(q, model_dir, env="MountainCar-v0"):
@@ -116,7 +153,7 @@ def test_a_table_that_does_not_list_its_states_as_in_format_1(tmp_path):
     interface = envs.describe("FrozenLake-v1", masks=False)
     assert not interface.categories
     table = tf.Variable(np.random.default_rng(0).normal(size=(16, 4)), dtype=tf.float32)
-    export_function(tmp_path / "m", lambda states: tf.gather(table, states), table, interface)
+    export_function(tmp_path / "m", lambda states: tf.gather(table, states), [table], interface)
     assert_converts(tmp_path / "m", tmp_path, np.arange(16))
 
 
