@@ -14,6 +14,8 @@ Runtime = Callable[[dict[str, np.ndarray]], tuple[np.ndarray, np.ndarray]]
 
 # As a share of the largest Q-value in a batch. Rounding alone gives about a hundredth of it.
 TOLERANCE = 1e-4
+# A Q-value near 0 can be the mean of large atoms, and then carries their rounding.
+LEAST_SIZE = 0.02
 # The model's own range is not recorded, so numbers of every usual size are tried.
 SCALES = (0.01, 0.1, 1, 10, 100, 1000)
 NUMBERS_PER_BATCH, MOST_ROWS, FEWEST_ROWS = 2**18, 512, 4
@@ -53,7 +55,7 @@ def _errors(expected: np.ndarray, actions: np.ndarray, q_values: np.ndarray) -> 
     given_away = wide.max(axis=1) - wide[np.arange(len(wide)), actions]
     errors = np.maximum(np.abs(q_values - wide).max(axis=1), given_away)
     size = np.abs(wide[expected != FORBIDDEN]).max()
-    return np.nan_to_num(errors / (size or 1), nan=np.inf)
+    return np.nan_to_num(errors / max(size, LEAST_SIZE), nan=np.inf)
 
 
 def _on_edges(policy: Policy, batch: np.ndarray, rows: np.ndarray) -> bool:

@@ -1,12 +1,12 @@
 """The two clients, which differ only in how they wait."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from numpy.typing import ArrayLike
 
 from serving.address import DEFAULT_SERVER
-from serving.client.line import AsyncLine, BlockingLine, Certificate, Tls, finish
+from serving.client.line import AsyncLine, BlockingLine, Certificate, Line, Tls, finish
 from serving.client.prediction import Prediction
 
 if TYPE_CHECKING:
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 RETRY_SECONDS = 2
 
+AnyLine = TypeVar("AnyLine", bound=Line)
+
 
 def converse(*arguments: Any) -> "Conversation":
     # It brings pydantic, which is as slow to load as all the rest. So the first client loads it.
@@ -24,8 +26,8 @@ def converse(*arguments: Any) -> "Conversation":
     return Conversation(*arguments)
 
 
-class Client:
-    """One model on one server. Several threads may share it."""
+class _Client(Generic[AnyLine]):
+    _open_line: type[AnyLine]
 
     def __init__(
         self,
@@ -45,9 +47,15 @@ class Client:
         the path of a PEM file to trust that one, or credentials of your own. `certificate` is the
         PEM files of the client's own certificate and key, for a server that asks for them.
         """
-        self._line = BlockingLine(server, tls, certificate)
+        self._line = self._open_line(server, tls, certificate)
         self._conversation = converse(self._line, name, version, timeout, retry_seconds)
         self.server = self._line.server
+
+
+class Client(_Client[BlockingLine]):
+    """One model on one server. Several threads may share it."""
+
+    _open_line = BlockingLine
 
     @property
     def name(self) -> str:
@@ -95,23 +103,10 @@ class Client:
         self.close()
 
 
-class AsyncClient:
+class AsyncClient(_Client[AsyncLine]):
     """`Client` for asyncio. The tasks of one event loop may share it."""
 
-    def __init__(
-        self,
-        name: str | None = None,
-        server: str = DEFAULT_SERVER,
-        *,
-        version: int | None = None,
-        timeout: float = 30,
-        retry_seconds: float = RETRY_SECONDS,
-        tls: Tls = False,
-        certificate: Certificate | None = None,
-    ) -> None:
-        self._line = AsyncLine(server, tls, certificate)
-        self._conversation = converse(self._line, name, version, timeout, retry_seconds)
-        self.server = self._line.server
+    _open_line = AsyncLine
 
     async def name(self) -> str:
         return await self._conversation.name()

@@ -123,6 +123,17 @@ def test_every_head_and_torso(env, design, tmp_path):
     assert_converts(tmp_path / "m", tmp_path)
 
 
+def test_q_values_near_zero_that_are_means_of_large_atoms(tmp_path):
+    logits = tf.Variable(np.random.default_rng(0).normal(0, 1e-6, (3, 51)), dtype=tf.float32)
+
+    def q_function(inputs):
+        chances = tf.nn.softmax(tf.tanh(inputs["stock"][:, :1, None]) * logits)
+        return tf.reduce_sum(chances * tf.linspace(-10.0, 10.0, 51), axis=2)
+
+    export_function(tmp_path / "m", q_function, [logits], models.SHOP)
+    assert convert(tmp_path / "m", tmp_path / "policy.onnx").max_error > 0
+
+
 def export_classic(q, model_dir, env="MountainCar-v0"):
     q.weights = np.random.default_rng(0).normal(size=q.weights.size)
     classic.export_policy(classic.Result(q, "TD", discount=1, steps=0), model_dir, env)
