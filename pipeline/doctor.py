@@ -17,10 +17,11 @@ from dqn_core.resources import cores, memory_bytes
 from serving.address import DEFAULT_SERVER
 from serving.contract import TODAY
 from trainer import envs
-from trainer.runs.capacity import check_memory, ring_size, slot_bytes
+from trainer.experience.sizes import ring_size, slot_bytes
+from trainer.runs.capacity import check_memory
+from trainer.runs.folder import Run
+from trainer.runs.plan import Plan, describe
 from trainer.settings import config
-from trainer.settings.schema import Settings
-from trainer.states import StateLayout
 
 REINSTALL = "Reinstall dqn into a new Python 3.11 environment (in a checkout: make setup)."
 USE_GPU = (
@@ -40,7 +41,13 @@ class Finding:
     fix: str = ""
 
 
-def doctor(*, home: Path | str | None = None, server: str | None = None) -> list[Finding]:
+def doctor(
+    *,
+    home: Path | str | None = None,
+    server: str | None = None,
+    tls: Path | str | bool = False,
+    certificate: tuple[Path, Path] | None = None,
+) -> list[Finding]:
     """Check the installation and the machine. Only a `server` that is named must be up."""
     folder = home_dir(home)
     checks: list[tuple[str, Callable[[], str], str]] = [
@@ -48,9 +55,13 @@ def doctor(*, home: Path | str | None = None, server: str | None = None) -> list
         ("roms", _roms, f"The ROMs ship inside ale-py. Unset ALE_ROMS_DIR, or: {REINSTALL}"),
         ("tensorflow", _tensorflow, REINSTALL),
         ("gpu", _gpu, USE_GPU),
-        ("memory", _memory, "Raise the container's memory limit, or use that setting."),
+        ("memory", lambda: _memory(folder), "Raise the memory limit, or use that setting."),
         ("disk", lambda: _disk(folder), "Free some space (dqn prune), or choose another --home."),
-        ("server", lambda: _server(server), "Start it (dqn serve), or correct --server."),
+        (
+            "server",
+            lambda: _server(server, tls, certificate),
+            "Start it (dqn serve), or correct --server.",
+        ),
     ]
     findings = []
     for name, check, fix in checks:
@@ -109,13 +120,13 @@ def _gpus_of_the_driver() -> int:
     return count.value
 
 
-def _default_run() -> tuple[StateLayout, Settings]:
+def _default_run(home: Path) -> Plan:
     settings = config.resolve({})
-    return StateLayout(envs.describe(settings.env), settings.network.downsample), settings
+    return Plan(Run(home, "default"), settings, describe(settings))
 
 
-def _memory() -> str:
-    check_memory(*_default_run())
+def _memory(home: Path) -> str:
+    check_memory(_default_run(home))
     return f"{memory_bytes() / 1e9:.1f} GB, enough for a default run."
 
 
@@ -125,9 +136,10 @@ def _disk(home: Path) -> str:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise DqnError(f"User {os.getuid()} cannot write to {folder}: {error.strerror}.") from None
-    layout, settings = _default_run()
+    run = _default_run(home)
     # Two checkpoints can hold different replays.
-    free, needed = shutil.disk_usage(folder).free, 2 * ring_size(settings) * slot_bytes(layout)
+    needed = 2 * ring_size(run.settings) * slot_bytes(run.layout)
+    free = shutil.disk_usage(folder).free
     if free < needed:
         raise DqnError(
             f"{free / 1e9:.1f} GB are free, and a default run may need {needed / 1e9:.1f}."
@@ -135,15 +147,22 @@ def _disk(home: Path) -> str:
     return f"{free / 1e9:.1f} GB free for {home}."
 
 
-def _server(server: str | None) -> str:
+def _server(
+    server: str | None, tls: Path | str | bool, certificate: tuple[Path, Path] | None
+) -> str:
     import grpc
 
     from serving.client import Client, ServerError
 
     address = server or DEFAULT_SERVER
     try:
-        with Client(None, address, timeout=SERVER_SECONDS, retry_seconds=0) as client:
-            return f"{address} serves {', '.join(client.models()) or 'no model'}."
+        with Client(
+            None, address, timeout=SERVER_SECONDS, retry_seconds=0, tls=tls, certificate=certificate
+        ) as client:
+            if models := client.models():
+                return f"{address} serves {', '.join(models)}."
+        # The stock TF Serving has no way to list its models.
+        return f"{address} answers. `dqn status --server` shows what it has loaded."
     except DqnError as error:
         down = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
         if not (isinstance(error, ServerError) and error.code in down):
