@@ -1,7 +1,7 @@
 """Answers that do not depend on which other rows share the batch.
 
 Matrix libraries pick their kernels by a batch's size, and treat its last few rows apart. That
-moves a Q-value by about 1e-6, which can flip a close call and so change the rest of a game.
+moves a Q-value by about 1e-6, which can flip a close call and so change the rest of an episode.
 Under oneDNN every row of a batch of 16 rounds alike, so that is the standard. A smaller batch is
 padded to the next size that is seen to give the same bits, which varies by model and processor.
 """

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-TF_UINT8 = 4
+DTYPES = {"float32": 1, "uint8": 4}
 POINTER = c.c_void_p
 
 
@@ -42,7 +42,8 @@ def main(model_dir, input_name, output_name, *files):
     results = []
     for batch in map(np.load, files):
         shape, size = (c.c_int64 * batch.ndim)(*batch.shape), c.c_size_t(batch.nbytes)
-        given, answer = call("AllocateTensor", TF_UINT8, shape, batch.ndim, size), POINTER()
+        given = call("AllocateTensor", DTYPES[batch.dtype.name], shape, batch.ndim, size)
+        answer = POINTER()
         c.memmove(call("TensorData", given), batch.tobytes(), batch.nbytes)
         feed = tensor_named(input_name), c.byref(given), 1
         fetch = tensor_named(output_name), c.byref(answer), 1

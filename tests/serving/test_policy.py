@@ -56,7 +56,7 @@ def test_anything_else_is_told_what_is_wanted(policy, given):
         policy(given)
 
 
-def test_other_games_take_their_own_observations():
+def test_other_environments_take_their_own_observations():
     cartpole, lake = envs.describe("CartPole-v1"), envs.describe("FrozenLake-v1")
     np.testing.assert_array_equal(
         as_batch([0, 1, 2, 0.5], cartpole), np.float32([[0, 1, 2, 0.5]]), strict=True

@@ -10,11 +10,29 @@ import numpy as np
 import pytest
 from grpc import StatusCode
 
+from dqn_core.backend import tf
 from serving.policy import Policy
 from tests import models
 from trainer.runs.training import train
 
 EXAMPLES = [path.parent for path in Path(__file__).parents[2].glob("examples/*/saved_model.pb")]
+
+
+def in_c(policy, batches, tmp_path, onednn="0"):
+    """The status code and the answer for each batch."""
+    files = [tmp_path / f"{number}.npy" for number in range(len(batches))]
+    for file, batch in zip(files, batches, strict=True):
+        np.save(file, batch)
+    signature = policy.signatures["serving_default"]
+    names = signature.inputs["observation"].name, signature.outputs["q_values"].name
+    done = subprocess.run(
+        [sys.executable, "-I", Path(__file__).with_name("c_loader.py"), policy.dir, *names, *files],
+        env=os.environ | {"TF_ENABLE_ONEDNN_OPTS": onednn},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
 
 
 @pytest.mark.parametrize(
@@ -38,22 +56,21 @@ def test_it_answers_as_in_python_and_refuses_other_shapes(tmp_path, source, oned
         (height, width, depth),
     ]
     batches = [np.random.default_rng(0).integers(0, 256, shape, np.uint8) for shape in shapes]
-    files = [tmp_path / f"{number}.npy" for number in range(len(batches))]
-    for file, batch in zip(files, batches, strict=True):
-        np.save(file, batch)
-    signature = policy.signatures["serving_default"]
-    names = signature.inputs["observation"].name, signature.outputs["q_values"].name
-    done = subprocess.run(
-        [sys.executable, "-I", Path(__file__).with_name("c_loader.py"), model_dir, *names, *files],
-        env=os.environ | {"TF_ENABLE_ONEDNN_OPTS": onednn},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    (code, q_values), *refusals = json.loads(done.stdout)
+    (code, q_values), *refusals = in_c(policy, batches, tmp_path, onednn)
     assert code == 0, q_values
     assert np.ptp(q_values) > 0.01
     np.testing.assert_allclose(q_values, policy(batches[0])[1].ravel(), atol=1e-4)
     for code, message in refusals:
         assert code == StatusCode.INVALID_ARGUMENT.value[0]
         assert f"expected shape [?,{height},{width},{depth}]" in message
+
+
+def test_it_gives_no_q_value_that_is_not_finite(tmp_path):
+    weights = tf.Variable(tf.fill([4, 2], 2.0))
+    models._export(tmp_path / "model", "CartPole-v1", lambda x: x @ weights, [weights], {}, {})
+    batches = [np.float32([[0, value, 0, 0]]) for value in (1, 3.4e38, np.nan)]
+    fine, overflows, undefined = in_c(Policy(tmp_path / "model"), batches, tmp_path)
+    assert fine == [0, [2, 2]]
+    assert overflows[0] == undefined[0] == StatusCode.INVALID_ARGUMENT.value[0]
+    assert "A Q-value is not finite" in overflows[1]
+    assert "observation is not finite" in undefined[1]
