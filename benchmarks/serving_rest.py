@@ -43,8 +43,8 @@ def compare(kind: str, maker: str, name: str, rows: np.ndarray, quick: bool) -> 
         dqn_serve(model_dir, "rest_address") as ours,
         running(PEERS / "fastapi_server.py", model_dir, PYTHONPATH=packages) as peer,
     ):
-        answers = (q_values(f"http://{one.address}{path}", bodies[0]) for one in (ours, peer))
-        np.testing.assert_allclose(*answers, atol=1e-4)
+        got, expected = (q_values(f"http://{one.address}{path}", bodies[0]) for one in (ours, peer))
+        np.testing.assert_allclose(got, expected, atol=1e-4)
         we, they = race([ours, peer], partial(caller, path, bodies), rounds, seconds)
     return [
         Figure(f"REST, {kind}, {CALLERS} callers", we.rate, "requests/s", they.rate, PEER, limit=2),

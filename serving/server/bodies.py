@@ -140,7 +140,7 @@ def _listed(item: bytes, count: int) -> bytes:
 
 def _packed(text: bytes, dtype: str) -> bytearray:
     """All the numbers in nested lists. `struct` refuses one that does not fit the dtype."""
-    kind = list[float] if dtype == "float32" else list[int]
+    kind: Any = list[float] if dtype == "float32" else list[int]
     packed, start = bytearray(), 0
     while start < len(text):
         end = text.find(b",", start + CHUNK_BYTES)

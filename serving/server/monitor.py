@@ -7,7 +7,7 @@ No label takes a caller's text, so callers cannot add series.
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import prometheus_client as prometheus
@@ -37,25 +37,17 @@ class Monitor:
         self._request_count = prometheus.Gauge(
             f"{_TF}request_count", "Predictions.", ["model_name", "status"], registry=registry
         )
-        self._request_latency = prometheus.Histogram(
+        histogram = partial(prometheus.Histogram, buckets=_MICROSECONDS, registry=registry)
+        self._request_latency = histogram(
             f"{_TF}request_latency",
             "Microseconds that an answered prediction took.",
             ["model_name", "API", "entrypoint"],
-            buckets=_MICROSECONDS,
-            registry=registry,
         )
-        self._runtime_latency = prometheus.Histogram(
-            f"{_TF}runtime_latency",
-            "Microseconds that the model took for a batch.",
-            ["model_name", "API", "runtime"],
-            buckets=_MICROSECONDS,
-            registry=registry,
+        self._runtime_latency = histogram(
+            f"{_TF}runtime_latency", "Microseconds for a batch.", ["model_name", "API", "runtime"]
         )
-        self._batch_size = prometheus.Histogram(
-            f"{_TF}batching_session:processed_batch_size",
-            "Rows in a batch.",
-            buckets=_ROWS,
-            registry=registry,
+        self._batch_size = histogram(
+            f"{_TF}batching_session:processed_batch_size", "Rows in a batch.", buckets=_ROWS
         )
         self._requests = prometheus.Counter(
             "dqn_requests",
