@@ -88,6 +88,7 @@ class Dashboard(Signpost):
                 "radio": spaces.Text(5),
             }
         )
+        self.observation_space["radio"].compose = lambda: "hello"  # as in MiniGrid: no pickling
 
     def observe(self):
         return self.observation_space.sample()
@@ -118,8 +119,8 @@ class Broken(Signpost):
                 observation = 0.5
             case "dtype":
                 observation = observation / 2
-            case "out of bounds":
-                observation = observation * 7
+            case "late mask":
+                rest[-1] = {"action_mask": [1, 1, 0]}
             case "four values":
                 return observation, reward, rest[0], {}
             case "connection":

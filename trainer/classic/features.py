@@ -196,9 +196,9 @@ class TileCoding(BuiltIn):
         size = tilings * math.prod(shape)
         checks.within_limit("features", size, MAX_FEATURES, _ADVICE)
         super().__init__(bounds, size, tilings, tilings=tilings, tiles=across)
-        shifts = np.outer(2 * np.arange(bounds.dimensions) + 1, np.arange(tilings))
+        steps = np.outer(2 * np.arange(bounds.dimensions) + 1, np.arange(tilings))
         width = bounds.high - bounds.low + 1 if bounds.discrete else bounds.width
-        shifts = shifts % tilings / tilings
+        shifts = steps % tilings / tilings
         if bounds.discrete:  # states lie on tiles' very edges, where rounding must not decide
             shifts += 0.25 / (width[:, None] * tilings)
         # A row for each dimension. One array, because each argument slows a compiled call.

@@ -139,7 +139,7 @@ def restorer(interface: Interface, conditions: Conditions) -> Callable[[Any], An
     from trainer.envs.spaces import restored
     from trainer.envs.survey import survey
 
-    space = survey(interface.env, conditions.env_args).observation_space
+    form = survey(interface.env, conditions.env_args).outline
     if not interface.row.names:
-        return lambda row: restored(space, {(): row})
-    return lambda row: restored(space, {one.path: row[one.name] for one in interface.inputs})
+        return lambda row: restored(form, {(): row})
+    return lambda row: restored(form, {one.path: row[one.name] for one in interface.inputs})

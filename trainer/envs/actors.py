@@ -13,7 +13,7 @@ import numpy as np
 from dqn_core.resources import cores, memory_bytes
 from serving.contract import Conditions, Interface
 from trainer.envs.batch import Environments, Timestep
-from trainer.envs.faults import patience
+from trainer.envs.faults import ActorLost, patience
 from trainer.envs.generic import GymnasiumEnvironments
 from trainer.envs.hosts import local_link
 from trainer.envs.links import SECONDS_TO_CLOSE, Link, ThreadLink
@@ -134,7 +134,10 @@ def _links(env: str, actors: int, cluster: str | None, stack: ExitStack) -> Sequ
         return cluster_links(env, cluster, actors, stack)
     if not actors:
         return [stack.enter_context(closing(ThreadLink(env)))]
-    return [stack.enter_context(closing(local_link(env))) for _ in range(actors)]
+    try:
+        return [stack.enter_context(closing(local_link(env))) for _ in range(actors)]
+    except OSError as error:
+        raise ActorLost(f"Could not start {actors:,} actors for {env}: {error.strerror}.") from None
 
 
 def _step_row(interface: Interface) -> np.dtype:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from copy import copy
 
 import numpy as np
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 
 class Chance:
@@ -18,7 +19,7 @@ class Chance:
 
     def __enter__(self) -> None:
         random.setstate(self._python)
-        np.random.set_bit_generator(self._numpy)
+        set_bit_generator(self._numpy)
 
     def __exit__(self, *error: object) -> None:
         self._python = random.getstate()
@@ -31,9 +32,9 @@ class Chance:
 
 @contextmanager
 def callers_chance_kept() -> Iterator[None]:
-    python, numpy = random.getstate(), np.random.get_bit_generator()
+    python, numpy = random.getstate(), get_bit_generator()
     try:
         yield
     finally:
         random.setstate(python)
-        np.random.set_bit_generator(numpy)
+        set_bit_generator(numpy)

@@ -18,6 +18,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from dqn_core.errors import BadInput
 from trainer.envs.faults import ActorLost
 from trainer.envs.links import SECONDS_TO_CLOSE, ProcessLink, serve
 
@@ -25,6 +26,7 @@ Channels = Generator[socket.socket, None, None]
 
 SECONDS_TO_CONNECT = 60
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+# `actors` brings all that an actor needs, so that it is imported only once.
 _START = (
     "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
     "from trainer.envs import actors, hosts; hosts.{}"
@@ -62,8 +64,14 @@ class _LocalActors:
 
     def __init__(self) -> None:
         self._lock, self._open = threading.Lock(), 0
+        self.within_actor = False
 
     def link(self, env: str) -> ProcessLink:
+        if self.within_actor:  # it would start another, and so on for ever
+            raise BadInput(
+                f"The file of {env} starts work on it when it is imported. "
+                'Put that under `if __name__ == "__main__":`.'
+            )
         with self._lock:
             if not self._open:
                 self._host = Host("host_locally()")
@@ -129,7 +137,7 @@ def host_on_worker(listening: int, actors: int, key_size: int) -> None:
                 for _ in range(actors):
                     yield admitted(listener)
                 listener.close()
-                select.select([0, trainer], [], [])
+                select.select([0, trainer.fileno()], [], [])
 
     key = os.read(0, key_size)
     _host(channels())
@@ -168,6 +176,7 @@ def _host(channels: Channels) -> None:
 
 def _act(channel: socket.socket) -> None:
     try:
+        _local.within_actor = True
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         channel.set_inheritable(False)  # a simulator's own children must not hide our end

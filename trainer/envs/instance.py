@@ -30,7 +30,8 @@ class Instance:
 
     def reset(self, seed: int | None) -> None:
         result = self.env.reset(seed=seed)
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        is_pair = isinstance(result, tuple) and len(result) == 2
+        if not (is_pair and isinstance(result[1], Mapping | None)):
             raise Misfit(f"returned no (observation, info) from reset. {OLD_API}")
         self.observation, self._info = result
         self._steps = 0
@@ -81,7 +82,7 @@ def mask_finder(env: gymnasium.Env) -> MaskFinder:
         return lambda observation, info: observation[ACTION_MASK]
     has_method = env.has_wrapper_attr("action_masks")
     method = env.get_wrapper_attr("action_masks") if has_method else lambda: None
-    return lambda observation, info: info[ACTION_MASK] if ACTION_MASK in info else method()
+    return lambda observation, info: info[ACTION_MASK] if ACTION_MASK in (info or ()) else method()
 
 
 def _number(given: Any) -> float:

@@ -42,7 +42,7 @@ def _drawing(interface: Interface, conditions: Conditions) -> Any:
     if interface.atari:
         return one_environment(interface, conditions)
     found = survey(interface.env, conditions.env_args)
-    if not found.draws:
+    if not found.renders:
         raise EnvironmentFault(f"The environment {interface.env} has no render mode 'rgb_array'.")
     arguments = conditions.env_args | {"render_mode": "rgb_array"}
     conditions = conditions.model_copy(update={"env_args": arguments})

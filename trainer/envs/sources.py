@@ -22,6 +22,10 @@ from trainer.envs.names import find_spec
 
 _OURS = ("dqn", "dqn_core", "pipeline", "serving", "trainer")
 _LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+_MAY_DRAW = re.compile(
+    rb"(import|from|,) random\b|\b(np|numpy)\.random\b(?!\.default_rng|\.Generator)"
+    rb"|\.(sample|rvs)\("
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class Code:
     """The file and the source of each module that is no part of an installed library."""
     registration: bytes
     """The pickled spec, for an id that a script registered, where no import would do so."""
+    may_draw: bool
+    """Whether it mentions the global generators. A short trial could miss a rare draw."""
 
     @classmethod
     def of(cls, env: str) -> Self:
@@ -51,7 +57,9 @@ class Code:
             digests[""] = re.sub(r" at 0x\w+", "", repr([spec.kwargs, spec.max_episode_steps]))
             if _defining_module(spec) == "__main__" and "__main__" not in files:  # a notebook
                 digests["__main__"] = hashlib.sha256(registration).hexdigest()
-        return cls(digest(digests), modules, registration)
+        return cls(
+            digest(digests), modules, registration, any(map(_MAY_DRAW.search, sources.values()))
+        )
 
     def install(self) -> None:
         """Have imports find these very sources, in place of any that were imported before."""

@@ -210,14 +210,23 @@ def _fitted(value: Any, wanted: Input) -> np.ndarray:
     return array.reshape(wanted.shape)
 
 
-def restored(space: spaces.Space, arrays: Mapping[Keys, Any], path: Keys = ()) -> Any:
-    """The observation in `space` that has these arrays, by path. A text part is empty."""
+def outline(space: spaces.Space) -> Any:
+    """A space as nested dictionaries and tuples of types. Unlike a space, it always pickles."""
     if isinstance(space, spaces.Dict):
-        return {key: restored(part, arrays, (*path, key)) for key, part in space.spaces.items()}
+        return {key: outline(part) for key, part in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(restored(part, arrays, (*path, at)) for at, part in enumerate(space.spaces))
+        return tuple(map(outline, space.spaces))
     if is_text(space):
+        return str
+    return int if isinstance(space, spaces.Discrete) else space.dtype
+
+
+def restored(form: Any, arrays: Mapping[Keys, Any], path: Keys = ()) -> Any:
+    """The observation that has this `outline` and these arrays, by path. A text part is empty."""
+    if isinstance(form, dict):
+        return {key: restored(part, arrays, (*path, key)) for key, part in form.items()}
+    if isinstance(form, tuple):
+        return tuple(restored(part, arrays, (*path, at)) for at, part in enumerate(form))
+    if form is str:
         return ""
-    if isinstance(space, spaces.Discrete):
-        return int(arrays[path])
-    return np.array(arrays[path], space.dtype)
+    return int(arrays[path]) if form is int else np.array(arrays[path], form)

@@ -5,7 +5,6 @@ A user's environment is tried in processes of its own, so that nothing it does c
 
 import logging
 import os
-import re
 import statistics
 import sys
 import time
@@ -20,14 +19,14 @@ from typing import Any
 
 import numpy as np
 import psutil
-from gymnasium import Env, Space
+from gymnasium import Env
 
 from dqn_core.errors import DqnError
 from dqn_core.files import file_checksum
 from dqn_core.progress import log
 from serving.contract import Interface
 from trainer.envs import spaces
-from trainer.envs.faults import BadEnvironment, EnvironmentFault, fault, patience
+from trainer.envs.faults import BadEnvironment, EnvironmentFault, Misfit, fault, patience
 from trainer.envs.hosts import local_link
 from trainer.envs.instance import Instance, InstanceWithChance
 from trainer.envs.links import Link
@@ -36,11 +35,6 @@ from trainer.envs.sources import Code, digest, in_a_library
 
 # A trial has the most steps, or the fewest and as many more as fit in the seconds.
 FEWEST_STEPS, MOST_STEPS, SECONDS = 8, 100, 0.3
-# A trial may miss a rare draw from the global generators, so the source is searched too.
-_MAY_DRAW = re.compile(
-    rb"(import|from|,) random\b|\b(np|numpy)\.random\b(?!\.default_rng|\.Generator)"
-    rb"|\.(sample|rvs)\("
-)
 
 
 @dataclass(frozen=True)
@@ -49,9 +43,11 @@ class Survey:
 
     interface: Interface
     arguments: dict[str, Any]
-    observation_space: Space
-    draws: bool
-    """Whether it has a `render` method."""
+    outline: Any
+    """Of its observations."""
+    texts: list[str]
+    """The parts that the model does not see."""
+    renders: bool
     code: Code | None = None
     """None for a built-in environment."""
     data: dict[str, str] = field(default_factory=dict)
@@ -84,15 +80,14 @@ def survey(env: str, arguments: Mapping[str, Any]) -> Survey:
     code = None if is_built_in(env) else Code.of(env)
     if key in _made:
         known, stamps = _made[key]
-        if not code or (
-            known.code and known.code.digest == code.digest and stamps == _stamps(known)
-        ):
+        same_code = not code or not known.code or known.code.digest == code.digest
+        if same_code and stamps == _stamps(known):
             return known
     if code:
         code.refresh(anyway=key in _made)  # a module may have read its data when imported
     found = _try_apart(env, arguments, code) if code else _look_at(env, arguments)
-    if texts := spaces.text_parts(found.observation_space):
-        log.warning(f"The model does not see the text in {env}'s observations: {', '.join(texts)}.")
+    if texts := ", ".join(found.texts):
+        log.warning(f"The model does not see the text in the observations of {env}: {texts}.")
     _made[key] = found, _stamps(found)
     return found
 
@@ -109,7 +104,7 @@ def _stamps(known: Survey) -> list[Any]:
 def _look_at(env: str, arguments: dict[str, Any]) -> Survey:
     try:
         instance = Instance(env, arguments)
-        with instance.env:
+        with closing(instance.env):
             return _first_look(env, arguments, instance)
     except DqnError:
         raise
@@ -118,12 +113,12 @@ def _look_at(env: str, arguments: dict[str, Any]) -> Survey:
 
 
 def _first_look(env: str, arguments: dict[str, Any], instance: Instance) -> Survey:
-    made = instance.env
+    made, space = instance.env, instance.env.observation_space
     instance.reset(0)
     masked = instance.mask() is not None
-    interface = spaces.interface_of(env, made.observation_space, made.action_space, masked)
-    draws = type(made.unwrapped).render is not Env.render
-    return Survey(interface, arguments, made.observation_space, draws)
+    interface = spaces.interface_of(env, space, made.action_space, masked)
+    renders = type(made.unwrapped).render is not Env.render
+    return Survey(interface, arguments, spaces.outline(space), spaces.text_parts(space), renders)
 
 
 def _try_apart(env: str, arguments: dict[str, Any], code: Code) -> Survey:
@@ -168,7 +163,7 @@ class _Trial:
         self._instances: list[InstanceWithChance] = []
         self._read: set[Path] = set()
         self._written: set[Path] = set()
-        self._drew = any(_MAY_DRAW.search(source) for _, source in code.modules.values())
+        self._drew = code.may_draw
         log.setLevel(logging.ERROR)  # the work itself will say it
         sys.addaudithook(self._note_file)
         code.install()
@@ -176,17 +171,21 @@ class _Trial:
     def alone(self) -> tuple[Survey, list[str]]:
         instance = self._make()
         found = _first_look(self._env, self._arguments, instance)
-        trace, seconds, cpu_started = [], [], time.process_time()
+        trace: list[str] = []
+        seconds: list[float] = []
+        cpu_started = time.process_time()
         steps = self._play(instance, found.interface, seed=1)
         while len(trace) < FEWEST_STEPS or (len(trace) < MOST_STEPS and sum(seconds) < SECONDS):
             started = time.perf_counter()
             trace.append(next(steps))
             seconds.append(time.perf_counter() - started)
+            if len(trace) == FEWEST_STEPS:  # which, unlike the later steps, every trial takes
+                data_files = self._data_files()
         cpu_seconds = (time.process_time() - cpu_started) / len(trace)
         self._note_draws(instance)
         found = replace(
             found,
-            data={str(path): file_checksum(path) for path in self._data_files()},
+            data={str(path): file_checksum(path) for path in data_files},
             own_chance=self._drew,
             step_seconds=statistics.median(seconds),
             step_cpu_seconds=cpu_seconds,
@@ -223,7 +222,9 @@ class _Trial:
             instance.reset(episode_seed)
             outcome = (0.0, False, False)
             while not any(outcome[1:]):
-                row = rows.of([instance.observation], [instance.mask()])
+                if (mask := instance.mask()) is not None and not interface.masked:
+                    raise Misfit("returns an action mask from step, and must from reset too.")
+                row = rows.of([instance.observation], [mask])
                 yield f"{zlib.crc32(row.tobytes())} {outcome}"
                 legal = interface.legal(row)
                 choices = range(len(interface.actions)) if legal is None else np.flatnonzero(legal)

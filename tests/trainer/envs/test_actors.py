@@ -4,6 +4,7 @@ import os
 import random
 import re
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -161,8 +162,6 @@ def test_actors_on_dask_get_the_users_file_and_end_with_their_worker(
 
 
 def test_an_address_without_a_scheduler_is_refused(monkeypatch):
-    import socket
-
     monkeypatch.setattr("trainer.envs.cluster.SECONDS_TO_FIND", 0.2)
     with socket.socket() as ours, pytest.raises(BadInput, match="No Dask scheduler answers"):
         ours.bind(("127.0.0.1", 0))

@@ -13,6 +13,7 @@ from serving.contract import TODAY, Conditions
 from tests.trainer.envs.playing import make, own, play
 from trainer import envs
 from trainer.envs import links
+from trainer.envs.generic import GymnasiumEnvironments
 
 SIMULATOR = """
 import gymnasium
@@ -79,6 +80,15 @@ def test_a_worker_plays_an_environment_that_only_a_script_registered(shop):
     assert done.stdout == "[6.]\n", done.stderr
 
 
+def test_a_file_that_starts_work_on_itself_is_refused_and_starts_no_endless_chain(shop):
+    Path("eager.py").write_text(
+        SIMULATOR.replace("Shop-v0", "Eager-v0")
+        + "from trainer import envs\nenvs.describe('eager:Eager-v0')"
+    )
+    with pytest.raises(BadInput, match="starts work on it when it is imported"):
+        envs.describe("eager:Eager-v0")
+
+
 def test_a_file_that_is_missing_or_hidden_is_named(shop):
     Path("json.py").write_text(SIMULATOR)
     with pytest.raises(BadInput, match=r"json\.py has the name of an installed module"):
@@ -93,6 +103,7 @@ def test_a_file_that_is_missing_or_hidden_is_named(shop):
         ("bare reset", "old Gym API"),
         ("four values", "old Gym API"),
         ("dtype", "float32 value 0.5 in 'observation', and its space has the dtype uint8"),
+        ("late mask", "must from reset too"),
         ("crash", "was lost"),
     ],
 )
@@ -112,8 +123,6 @@ def test_a_fault_that_shows_at_once_is_refused_before_any_work(fault, message):
     ],
 )
 def test_a_later_fault_is_the_environments_own(fault, message):
-    from trainer.envs.generic import GymnasiumEnvironments
-
     interface = envs.describe(own("Signpost")).model_copy(update={"env": own("Broken")})
     conditions = Conditions(env_args={"fault": fault, "after": 3})
     with (
