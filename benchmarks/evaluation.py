@@ -85,7 +85,7 @@ def _growth(model: Path, max_frames: int) -> list[Figure]:
 
 
 def _gathering(out: Path) -> list[Figure]:
-    from pipeline.evaluation.games import Ledger
+    from pipeline.evaluation.episodes import EpisodeStore
     from pipeline.evaluation.results import gather
     from pipeline.evaluation.storage import Location
     from pipeline.report import write_report
@@ -94,7 +94,7 @@ def _gathering(out: Path) -> list[Figure]:
     count, played = 100_000, series()
     folder = store_scores(out, played, np.random.default_rng(0).gamma(2, 500, count))
     started = time.perf_counter()
-    gather(played, Ledger(folder, count), Location.of(out), [], new_episodes=0, seconds=0)
+    gather(played, EpisodeStore(folder, count), Location.of(out), [], new_episodes=0, seconds=0)
     write_report(out, out / "report.html", videos=False)
     seconds = time.perf_counter() - started
     return [

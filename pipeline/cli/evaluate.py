@@ -1,15 +1,32 @@
 """dqn evaluate"""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from dqn_core.errors import BadInput
+from dqn_core.files import home_dir
+from dqn_core.records import digest
 from pipeline.cli import output
-from pipeline.cli.options import Home, Json, assigned, count_option
+from pipeline.cli.options import EnvArgs, Home, Json, assigned, count_option
 
 if TYPE_CHECKING:
     from pipeline.evaluation import Evaluation
-    from pipeline.evaluation.plan import Model
+    from pipeline.report import Report
+
+# The options that only playing has.
+_OF_PLAY = {
+    "episodes": "--episodes",
+    "workers": "--workers",
+    "seed": "--seed",
+    "conditions": "--conditions",
+    "assignments": "--set",
+    "env": "--env",
+    "env_args": "--env-arg",
+    "record": "--record",
+}
 
 
 def command(
@@ -18,12 +35,13 @@ def command(
         list[str],
         typer.Argument(
             metavar="MODEL_DIR...",
-            help="Exported models, as folders or URLs. random:GAME is the random baseline.",
+            help="Exported models, as folders or URLs. random:ENV is random play, and "
+            "module:function a rule of your own.",
         ),
     ],
-    episodes: Annotated[int, count_option("Games for each model.")] = 100,
+    episodes: Annotated[int, count_option("Episodes for each model.")] = 100,
     workers: Annotated[int | None, count_option("Default: one for each core.")] = None,
-    seed: Annotated[int, count_option("The same seed gives the same games.")] = 0,
+    seed: Annotated[int, count_option("The same seed gives the same episodes.")] = 0,
     conditions: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="today, nips2013 or nature2015. Default: the model's."),
@@ -36,60 +54,127 @@ def command(
             help="Change one condition: sticky_actions, noop_max, max_frames or epsilon.",
         ),
     ] = None,
+    env: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Where a rule plays. Default: where the first model does."
+        ),
+    ] = None,
+    env_args: EnvArgs = None,
+    record: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="Also write every step to Parquet logs in this folder."),
+    ] = None,
+    data: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="Play nothing, and estimate the score from this log."),
+    ] = None,
+    columns: Annotated[
+        list[str] | None,
+        typer.Option("--column", metavar="OURS=THEIRS", help="A column's name in the log."),
+    ] = None,
     out: Annotated[
         str | None,
         typer.Option(metavar="DIR", help="A folder or URL. Default: under HOME/evaluations."),
     ] = None,
-    videos: Annotated[bool, typer.Option(help="Film the best and the worst game.")] = True,
+    videos: Annotated[bool, typer.Option(help="Film the best and the worst episode.")] = True,
     home: Home = None,
     as_json: Json = False,
 ) -> None:
-    """Play whole games with exported models, and report. Flags after -- go to Beam."""
+    """Play whole episodes with exported models, and report. Flags after -- go to Beam."""
+    if data is not None:
+        _refuse_play(context, models)
+        _estimate(models[0], data, assigned(columns, "--column"), out, home, as_json)
+        return
+    if columns:
+        raise BadInput("--column names a column of the log that --data gives.")
+
     from pipeline.evaluation import evaluate
-    from pipeline.report import words
+    from pipeline.evaluation.players import players
     from pipeline.report.write import write_reports
 
-    with output.progress("Evaluating", "games") as progress:
+    arguments = assigned(env_args, "--env-arg")
+    with output.progress("Evaluating", "episodes") as progress:
         evaluations = evaluate(
-            [_model(name) for name in models],
+            players(models, env, arguments, context.obj),
             out=out,
             home=home,
             episodes=episodes,
             seed=seed,
             conditions=conditions,
             overrides=assigned(assignments),
+            env_args=arguments,
+            record=record,
             workers=workers,
             beam_args=context.obj,
             progress=progress,
         )
-    report = write_reports(evaluations, videos, own_folder=out is not None)
+    page, reports = write_reports(evaluations, videos, own_folder=out is not None)
 
-    lines = []
-    for evaluation in evaluations:
-        game = words.game_name(evaluation.manifest.interface)
-        lines.append(f"{words.model_name(evaluation)} on {game}: {words.score_text(evaluation)}")
-        lines.append(f"  {words.conditions_text(evaluation)}")
-        if evaluation.summary.no_interval:
-            lines.append(f"  No interval. {evaluation.summary.no_interval}")
-    lines += (
-        [f"Report: {report}"] if report else [f"Report: {e.out}/report.html" for e in evaluations]
-    )
-    results = [_result(evaluation) for evaluation in evaluations]
+    lines = [line for pair in zip(evaluations, reports, strict=True) for line in _lines(*pair)]
+    lines += [f"Logs: {record}"] if record else []
+    lines += [f"Report: {page}"] if page else [f"Report: {report.html}" for report in reports]
+    results = list(map(_result, evaluations, reports))
     result = results[0] if len(results) == 1 else {"evaluations": results}
-    output.show(result | {"report": report}, as_json, *lines)
+    output.show(result | {"report": page} | ({"record": record} if record else {}), as_json, *lines)
 
 
-def _model(name: str) -> "Model":
-    kind, _, game = name.partition(":")
-    if kind != "random" or not game:
-        return name
-    from pipeline.evaluation import RandomPolicy
-    from trainer import envs
+def _lines(evaluation: "Evaluation", report: "Report") -> list[str]:
+    from pipeline.report import words
 
-    return RandomPolicy(envs.describe(game))
+    where = words.environment_name(evaluation.manifest.interface)
+    no_interval = evaluation.summary.no_interval
+    details = [
+        words.conditions_text(evaluation),
+        no_interval and f"No interval. {no_interval}",
+        *report.remarks,
+    ]
+    return [
+        f"{words.model_name(evaluation)} on {where}: {words.score_text(evaluation)}",
+        *(f"  {line}" for line in details if line),
+    ]
 
 
-def _result(evaluation: "Evaluation") -> dict[str, Any]:
-    manifest = evaluation.manifest
-    figures = evaluation.summary.model_dump(exclude={"format_version", "manifest"})
-    return figures | {"id": manifest.id, "game": manifest.interface.env, "out": evaluation.out}
+def _result(evaluation: "Evaluation", report: "Report") -> dict[str, Any]:
+    [described] = report.summary.models
+    of_reports = ("label", "training_seed", "training_steps", "human_normalised")
+    figures = {key: value for key, value in described.items() if key not in of_reports}
+    return figures | {"out": evaluation.out}
+
+
+def _refuse_play(context: typer.Context, models: Sequence[str]) -> None:
+    sources = {option: context.get_parameter_source(name) for name, option in _OF_PLAY.items()}
+    typed = [option for option, source in sources.items() if source and source.name != "DEFAULT"]
+    if typed or context.obj:
+        raise BadInput(f"--data plays no episode, so it takes no {(typed or context.obj)[0]}.")
+    if len(models) > 1:
+        raise BadInput("--data estimates one model at a time.")
+
+
+def _estimate(
+    model: str,
+    data: str,
+    columns: dict[str, Any],
+    out: str | None,
+    home: Path | None,
+    as_json: bool,
+) -> None:
+    from pipeline.estimation import estimate, write_estimate_report
+    from pipeline.evaluation.results import REPORT
+    from pipeline.evaluation.storage import Location
+    from serving.contract import Manifest
+
+    places = [Location.of(place) for place in (model, data, out or home_dir(home))]
+    if remote := [place for place in places if place.remote]:
+        raise BadInput(f"--data works on files of this machine, and {remote[0]} is a URL.")
+    model_dir, log, folder = (Path(place.address) for place in places)
+    if out is None:
+        manifest = Manifest.read(model_dir)
+        name = f"{manifest.interface.default_name}-{digest([manifest.id, str(log), columns])}"
+        folder = folder / "estimates" / name
+    with output.progress("Estimating", "fits") as progress:
+        names = {ours: str(theirs) for ours, theirs in columns.items()} or None
+        found = estimate(model_dir, log, columns=names, out=folder, progress=progress)
+    page = write_estimate_report(found, folder / REPORT)
+    result = found.summary() | {"out": folder, "report": page}
+    output.show(result, as_json, found.describe(), f"Report: {page}")

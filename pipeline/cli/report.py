@@ -18,7 +18,7 @@ def command(
         ),
     ],
     out: Annotated[str, typer.Option(metavar="FILE.html", help="The page to write.")],
-    videos: Annotated[bool, typer.Option(help="Film one model's best and worst game.")] = True,
+    videos: Annotated[bool, typer.Option(help="Film one model's best and worst episode.")] = True,
     home: Home = None,
     as_json: Json = False,
 ) -> None:
@@ -35,4 +35,4 @@ def command(
         )
     files = {"report": report.html, "summary": report.summary_file, "csv": report.csv}
     result = report.summary.model_dump(exclude={"format_version"}) | files
-    output.show(result, as_json, *lines, f"Report: {report.html}")
+    output.show(result, as_json, *lines, *report.remarks, f"Report: {report.html}")

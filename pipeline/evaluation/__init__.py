@@ -1,7 +1,7 @@
-"""Play whole games with exported models, as a Beam job. Importing this loads no Beam.
+"""Play whole episodes with exported models, as a Beam job. Importing this loads no Beam.
 
-`stage` plans the missing games (`plan`) and gives them to a `launcher`, whose processes run the
-Beam `job`. A worker `play`s its share and keeps the `games`, which are gathered into `results`.
+`stage` plans the missing episodes (`plan`) and gives them to a `launcher`, whose processes run the
+Beam `job`. A `worker` plays its share and keeps the `episodes`, which are gathered into `results`.
 """
 
 from pipeline.evaluation.baselines import RandomPolicy, RulePolicy, is_rule

@@ -3,7 +3,6 @@
 import argparse
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from dqn_core.errors import BadInput, unknown
@@ -12,15 +11,24 @@ from dqn_core.errors import BadInput, unknown
 LOCAL_RUNNERS = ("FnApiRunner", "DirectRunner", "SwitchingDirectRunner")
 LOCAL_FLAGS = ("--runner=FnApiRunner", "--direct_num_workers=1")
 DASK_RUNNER = "apache_beam.runners.dask.dask_runner.DaskRunner"  # Beam has no short name for it
-SETUP_FILE = Path(__file__).parents[2] / "setup.py"
 
 
 class Runner(NamedTuple):
     """Where a job runs."""
 
-    local: bool
+    name: str
     flags: tuple[str, ...]
     workers: int | None = None  # if the flags say
+    requirements: tuple[str, ...] = ()  # packages that its workers must install
+
+    @property
+    def local(self) -> bool:
+        return self.name in LOCAL_RUNNERS
+
+
+def local_runner(args: Sequence[str] = (), workers: int | None = None) -> Runner:
+    """The last of two flags counts, so `args` may name another runner."""
+    return Runner(LOCAL_RUNNERS[0], (*args, *LOCAL_FLAGS), workers)
 
 
 def check_beam_args(args: Sequence[str]) -> Runner:
@@ -28,8 +36,8 @@ def check_beam_args(args: Sequence[str]) -> Runner:
     if isinstance(args, str):
         raise BadInput("beam_args is a list of flags, not one string.")
     if not args:
-        return Runner(True, LOCAL_FLAGS)
-    options = _parse(args)
+        return local_runner()
+    options = parse(args)
     if options.direct_running_mode != "in_memory":
         raise BadInput(
             f"--direct_running_mode={options.direct_running_mode} opens a port to the network "
@@ -38,7 +46,7 @@ def check_beam_args(args: Sequence[str]) -> Runner:
     name = _runner_name(options.runner or LOCAL_RUNNERS[0])
     if name in LOCAL_RUNNERS:
         workers = options.direct_num_workers if options.direct_num_workers != 1 else None
-        return Runner(True, (*args, *LOCAL_FLAGS), workers)
+        return local_runner(args, workers)
 
     flags = list(args)
     if name == "DaskRunner":
@@ -48,11 +56,7 @@ def check_beam_args(args: Sequence[str]) -> Runner:
         flags.append(f"--runner={DASK_RUNNER}")
         if not (options.partition_size or options.npartitions):
             flags.append("--dask_partition_size=1")
-    elif SETUP_FILE.is_file() and not (
-        options.setup_file or options.extra_packages or options.sdk_container_image
-    ):
-        flags.append(f"--setup_file={SETUP_FILE}")
-    return Runner(False, tuple(flags), options.num_workers)
+    return Runner(name, tuple(flags), options.num_workers)
 
 
 def _runner_name(typed: str) -> str:
@@ -71,7 +75,7 @@ def _runner_name(typed: str) -> str:
     return name
 
 
-def _parse(args: Sequence[str]) -> argparse.Namespace:
+def parse(args: Sequence[str]) -> argparse.Namespace:
     from pipeline.evaluation.backend import PipelineOptions, beam
 
     if any(re.match(r"(?i)--dask_|(--runner=)?([\w.]+\.)?dask(runner)?$", arg) for arg in args):

@@ -1,147 +1,134 @@
-"""What a worker does: load a model once, and keep a batch of games going until none is left."""
+"""Whole episodes of one series, several at a time so that a model answers in batches."""
 
 import math
-import tempfile
-import time
+import random
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
-from functools import lru_cache
+from contextlib import ExitStack
 from itertools import islice
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dqn_core.errors import BadInput, DqnError
-from pipeline.evaluation.baselines import Rule
-from pipeline.evaluation.games import Clip, Game, Ledger, store
-from pipeline.evaluation.plan import BATCH, MAX_EPISODES, Series, Unit
-from pipeline.evaluation.storage import Location
-from serving.contract import MANIFEST_FILE, Training
-from trainer import envs
+from pipeline.evaluation.baselines import RuleCaller
+from pipeline.evaluation.episodes import Clip, PlayedEpisode
+from pipeline.evaluation.plan import BATCH, Series
+from serving.contract import Training
 from trainer.envs.single import one_environment
 
+if TYPE_CHECKING:
+    from pipeline.evaluation.recording import EpisodeLogs
+
 # Observations to greedy actions and Q-values.
-Player = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+Network = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 # A step counts towards the earned return once the unplayed future weighs less than this.
 NEGLIGIBLE = 0.01
 
 
-def play_unit(unit: Unit, beam_args: Sequence[str], stopped: Callable[[], bool]) -> None:
-    """Play and store a unit's games, but for those that an earlier attempt at it stored."""
-    folder = Location.of(unit.folder, beam_args)
-    stored = set(Ledger(folder, MAX_EPISODES, prefix=f"{unit.name}-").games)
-    count = sum(stop - start for start, stop in unit.spans) - len(stored)
-    if not count or stopped():
-        return
-    episodes = (episode for episode in unit.episodes() if episode not in stored)
-
-    unsaved: list[tuple[Game, Clip]] = []
-    started = saved = time.monotonic()
-    try:
-        with closing(play(unit.series, load(unit.series, beam_args), episodes)) as steps:
-            for finished in steps:
-                unsaved += finished
-                # Few files in a long job, or where each is a request; and little lost to a kill.
-                patience = min(max((saved - started) / 50, 30 if folder.remote else 1), 60)
-                if len(unsaved) >= 2000 or (unsaved and time.monotonic() - saved > patience):
-                    store(folder, unit.name, unsaved)
-                    unsaved, saved = [], time.monotonic()
-                if stopped():
-                    return
-    finally:
-        if unsaved:
-            store(folder, unit.name, unsaved)
-
-
 def play(
-    series: Series, player: Player | None, episodes: Iterator[int]
-) -> Generator[list[tuple[Game, Clip]], None, None]:
-    """Yield, after each step of the batch, the games that it ended. No player is random play."""
-    with ExitStack() as emulators:
-        # An emulator to each seat, so that a seat with no game left costs nothing.
-        seats = []
-        rule = Rule(series.rule, series.manifest.interface) if series.rule else None
-        for episode in islice(episodes, 1 if rule else BATCH):
-            games = one_environment(series.manifest.interface, series.conditions)
-            seats.append(_Seat(series, emulators.enter_context(games), episode))
-        while seats:
-            if player:
-                actions, q_values = player(np.concatenate([seat.observation for seat in seats]))
-                if not np.isfinite(q_values).all():
-                    raise DqnError(f"The model {series.model} gives Q-values that are not finite.")
-                choices = zip(seats, actions.tolist(), q_values.tolist(), strict=True)
-                ended = [seat for seat, action, values in choices if seat.step(action, values)]
+    series: Series,
+    network: Network | None,
+    numbers: Iterator[int],
+    logs: "EpisodeLogs | None" = None,
+) -> Generator[list[tuple[PlayedEpisode, Clip]], None, None]:
+    """Yield, after each step of the batch, the episodes that are ready to be stored."""
+    interface = series.manifest.interface
+    rule = RuleCaller(series.rule, interface, series.conditions) if series.rule else None
+    # A rule may remember what it saw, so it is shown one episode at a time.
+    playing = [_Underway(series, number) for number in islice(numbers, 1 if rule else BATCH)]
+    with ExitStack() as stack:
+        lanes = [
+            stack.enter_context(one_environment(interface, series.conditions)) for _ in playing
+        ]
+        rows = [lane.reset(np.array([one.seed])) for lane, one in zip(lanes, playing, strict=True)]
+        while playing:
+            observations = np.concatenate(rows)
+            legal = interface.legal(observations)
+            if legal is None:
+                legal = np.ones((len(playing), len(interface.actions)), bool)
+            greedy, values = [None] * len(playing), [()] * len(playing)
+            if network:
+                greedy, values = (answer.tolist() for answer in network(observations))
             elif rule:
-                ended = [seat for seat in seats if seat.step(rule(seat.observation))]
-            else:
-                ended = [seat for seat in seats if seat.step()]
-            yield [seat.result() for seat in ended]
-            for seat in ended:
-                if (following := next(episodes, None)) is None:
-                    seats.remove(seat)
-                else:
-                    seat.start(following)
+                greedy = [rule(observations[0], legal[0])]
+
+            finished = []
+            for at in reversed(range(len(playing))):
+                one = playing[at]
+                action, probability = one.choose(greedy[at], values[at], legal[at])
+                step = lanes[at].step(np.array([action]))
+                rows[at] = step.observation
+                reward, terminated, truncated, life_lost = (part.item() for part in step[1:])
+                if logs:
+                    outcome = (action, reward, terminated, truncated, probability)
+                    logs.add(one.number, len(one.rewards), observations[at], *outcome)
+                one.rewards.append(reward)
+                one.lives_lost.append(life_lost)
+                if terminated or truncated:
+                    result = one.result(truncated)
+                    finished += logs.end(*result) if logs else [result]
+                    if (number := next(numbers, None)) is None:
+                        del playing[at], lanes[at], rows[at]
+                    else:
+                        playing[at] = _Underway(series, number)
+                        rows[at] = lanes[at].reset(np.array([playing[at].seed]))
+            yield finished
 
 
-class _Seat:
-    """One emulator, and the record of the game on it."""
+class _Underway:
+    """An episode so far."""
 
-    def __init__(self, series: Series, emulator: envs.Environments, episode: int) -> None:
-        self._series = series
-        self._emulator = emulator
-        self._action_count = len(series.manifest.interface.actions)
-        self.start(episode)
-
-    def start(self, episode: int) -> None:
-        self._episode = episode
-        self._seed = self._series.game_seed(episode)
-        # Gymnasium games seed NumPy with the bare seed, and our chance must not mirror theirs.
-        self._chance = np.random.default_rng([self._seed, 1])
+    def __init__(self, series: Series, number: int) -> None:
+        self.number = number
+        self.seed = series.episode_seed(number)
+        self.rewards: list[float] = []
+        self.lives_lost: list[bool] = []
         self._actions: list[int] = []
-        self._rewards: list[float] = []
         self._values: list[float] = []
-        self._lives_lost: list[bool] = []
-        self.observation = self._emulator.reset(np.array([self._seed]))
+        self._manifest = series.manifest
+        self._epsilon = 1.0 if series.is_random else series.conditions.epsilon
+        # Gymnasium seeds NumPy with the bare seed, and our chance must not mirror its.
+        self._chance = np.random.default_rng([self.seed, 1]) if self._epsilon else None
+        if series.rule:  # it may draw from the global generators
+            random.seed(f"rule {self.seed}")
+            np.random.seed([self.seed, 2])
 
-    def step(self, greedy: int | None = None, q_values: Sequence[float] = ()) -> bool:
-        """Take the greedy action or a random one, and say whether it ended the game."""
-        epsilon = self._series.conditions.epsilon
-        if greedy is None or (epsilon and self._chance.random() < epsilon):
-            legal = self._series.manifest.interface.legal(self.observation)
-            choices = range(self._action_count) if legal is None else np.flatnonzero(legal[0])
-            action = int(choices[self._chance.integers(len(choices))])
-        else:
-            action = greedy
+    def choose(
+        self, greedy: int | None, q_values: Sequence[float], legal: np.ndarray
+    ) -> tuple[int, float]:
+        """An epsilon-greedy action among the legal ones, and the probability that it had."""
+        action, probability = greedy or 0, 1.0
+        if self._chance:
+            choices = legal.nonzero()[0]
+            if greedy is None or self._chance.random() < self._epsilon:
+                action = int(choices[self._chance.integers(len(choices))])
+            probability = self._epsilon / len(choices)
+            if action == greedy:
+                probability += 1 - self._epsilon
         self._actions.append(action)
         if q_values:
             self._values.append(q_values[action])
-        step = self._emulator.step(np.array([action]))
-        self.observation = step.observation
-        self._rewards.append(float(step.reward[0]))
-        self._lives_lost.append(bool(step.life_lost[0]))
-        self._truncated = bool(step.truncated[0])
-        return self._truncated or bool(step.terminated[0])
+        return action, probability
 
-    def result(self) -> tuple[Game, Clip]:
+    def result(self, truncated: bool) -> tuple[PlayedEpisode, Clip]:
         predicted = earned = None
         if self._values:
-            training = self._series.manifest.training
-            known = known_returns(self._rewards, self._lives_lost, self._truncated, training)
+            known = known_returns(self.rewards, self.lives_lost, truncated, self._manifest.training)
             if known:
                 predicted = math.fsum(self._values[: len(known)]) / len(known)
                 earned = math.fsum(known) / len(known)
-        game = Game(
-            self._episode,
-            self._seed,
-            sum(self._rewards),
+        counts = np.bincount(self._actions, minlength=len(self._manifest.interface.actions))
+        episode = PlayedEpisode(
+            self.number,
+            self.seed,
+            sum(self.rewards),
             len(self._actions),
-            self._truncated,
+            truncated,
             predicted,
             earned,
-            tuple(np.bincount(self._actions, minlength=self._action_count).tolist()),
+            tuple(counts.tolist()),
         )
-        return game, Clip.of(self._episode, self._actions, self._rewards)
+        return episode, Clip.of(self.number, self._actions, self.rewards)
 
 
 def known_returns(
@@ -158,37 +145,3 @@ def known_returns(
         if unplayed < NEGLIGIBLE:
             returns.append(earned)
     return returns[::-1]
-
-
-def check(series: Series, beam_args: Sequence[str]) -> None:
-    """Refuse a game that cannot be made here, or a model that does not load and answer."""
-    interface = series.manifest.interface
-    if not interface.atari:
-        one_environment(interface, series.conditions).close()
-    elif not envs.is_atari(interface.env):
-        raise BadInput(f"{series.model} plays {interface.env!r}, which is no Atari game.")
-    load(series, beam_args)
-
-
-def load(series: Series, beam_args: Sequence[str]) -> Player | None:
-    if series.model is None:
-        return None
-    return _load(Location.of(series.model, beam_args), series.manifest.id)
-
-
-@lru_cache(maxsize=1)  # a cluster's worker may be given several shares in turn
-def _load(model: Location, model_id: str) -> Player:
-    from serving.policy import Policy
-
-    with tempfile.TemporaryDirectory() as copy:
-        if model.remote:
-            variables = [f"variables/{name}" for name in (model / "variables").names()]
-            for file in (MANIFEST_FILE, "saved_model.pb", *variables):
-                (Location.of(copy) / file).write((model / file).read())
-        try:
-            policy = Policy(Path(copy if model.remote else model.address), threads=1)
-        except BadInput as error:
-            raise BadInput(str(error).replace(copy, model.address)) from error
-    if policy.manifest.id != model_id:
-        raise DqnError(f"The model in {model} was replaced while it was being evaluated.")
-    return policy.run

@@ -1,6 +1,7 @@
 """A file or folder on this machine, or on any of Beam's file systems."""
 
 import glob
+import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -58,7 +59,11 @@ class Location:
     def names(self) -> list[str]:
         """What this folder holds. A missing folder holds nothing."""
         if not self.remote:
-            return sorted(path.name for path in Path(self.address).glob("[!.]*"))
+            try:
+                names = [path.name for path in Path(self.address).iterdir()]
+            except (FileNotFoundError, NotADirectoryError):
+                return []
+            return sorted(name for name in names if not name.startswith("."))
         with self._file_systems("list") as systems:
             if systems.get_filesystem(self.address).has_dirs() and not systems.exists(self.address):
                 return []
@@ -99,8 +104,8 @@ class Location:
             FileSystems.get_filesystem(self.address)
         except ValueError:
             raise BadInput(
-                f"Beam has no file system for {self}. Check the scheme, or install its extra, "
-                "such as apache-beam[gcp]."
+                f"Beam has no file system for {self}. Check the scheme, or install an extra, "
+                "such as this package's `s3` or `gcp`."
             ) from None
         try:
             if self.address.startswith("s3://"):
@@ -111,6 +116,10 @@ class Location:
             while cause.__context__:  # Beam wraps the client's own error several times
                 cause = cause.__context__
             raise DqnError(f"Could not {verb} {self}: {cause}") from error
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 _reached: set[tuple[str, tuple[str, ...]]] = set()

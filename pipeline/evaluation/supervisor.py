@@ -1,8 +1,9 @@
-"""The process that runs jobs: a `Request` on each line of its input, a `Reply` for each.
+"""The process that runs jobs: a `JobRequest` on each line of its input, a `JobReply` for each.
 
 It loads the libraries but runs nothing of theirs, which is what makes it safe to fork. A first
 child checks the models. Then there is a child for each local worker, with a Beam pipeline of its
 own (Beam's multi-process mode would open a port), or one that submits the job to a cluster.
+There each Beam worker has a supervisor of its own, whose one child plays its share.
 """
 
 import importlib
@@ -18,8 +19,8 @@ from functools import partial
 from multiprocessing.connection import Connection, wait
 
 from dqn_core.errors import BadInput, DqnError
-from pipeline.evaluation.launcher import SECONDS_TO_STOP, Reply, Request
-from pipeline.evaluation.plan import Share
+from pipeline.evaluation import worker
+from pipeline.evaluation.launcher import SECONDS_TO_STOP, JobReply, JobRequest, as_line
 
 _FORK = multiprocessing.get_context("fork")
 _FIRST_ENVIRONMENT = frozenset(os.environ)
@@ -27,49 +28,59 @@ _FIRST_ENVIRONMENT = frozenset(os.environ)
 
 def main() -> None:
     # The replies get a descriptor of their own, where no library's print can reach.
-    replies = os.fdopen(os.dup(1), "w")
+    replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+
+    def send(reply: JobReply) -> None:
+        replies.write(as_line(reply))
+        replies.flush()
+
     for line in sys.stdin:
         try:
-            reply = _run(Request.model_validate(json.loads(line)))
+            reply = _run(JobRequest.model_validate(json.loads(line)), send)
         except EOFError:
             break
         except Exception as error:
             reply = _failure(error)
-        print(reply.model_dump_json(), file=replies, flush=True)
+        send(reply)
     os._exit(0)  # unloading the libraries takes a second, and nothing here needs it
 
 
-def _run(request: Request) -> Reply:
-    from pipeline.evaluation import job, play
-
+def _run(request: JobRequest, send: Callable[[JobReply], None]) -> JobReply:
     series = {u.series.key: u.series for share in request.shares for u in share.units}.values()
-    for module in ("ale_py", "cv2", "apache_beam.runners.portability.fn_api_runner"):
+    for module in ("ale_py", "cv2", *(["serving.policy"] if any(s.model for s in series) else [])):
         importlib.import_module(module)
-    if any(one.model for one in series):
-        importlib.import_module("serving.policy")
-    flags = request.runner.flags
+    runner = request.runner
+
+    def stoppable(task: Callable[..., None], *arguments: object) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: worker.STOP.set())
+        task(*arguments)
+
+    if request.submitted:
+        play = partial(stoppable, worker.play_share, request.shares[0], runner.flags)
+        return _in_children([play], request)
+
+    from pipeline.evaluation import job
+
+    importlib.import_module("apache_beam.runners.portability.fn_api_runner")
 
     def check() -> None:
         for one in series:
-            play.check(one, flags)
-
-    def work(share: Share) -> None:
-        signal.signal(signal.SIGTERM, lambda *_: job.STOP.set())
-        job.run([share], flags)
+            worker.check(one, runner.flags)
 
     def submit() -> None:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-        job.run_on_cluster(request.shares, flags)
+        job.run_on_cluster(request.shares, runner, lambda text: send(JobReply(notice=text)))
 
     if (checked := _in_children([check], request)).error:
         return checked
-    if request.runner.local:
-        return _in_children([partial(work, share) for share in request.shares], request)
+    if runner.local:
+        tasks = [partial(stoppable, job.run_here, share, runner) for share in request.shares]
+        return _in_children(tasks, request)
     return _in_children([submit], request)
 
 
-def _in_children(tasks: Sequence[Callable[[], None]], request: Request) -> Reply:
+def _in_children(tasks: Sequence[Callable[[], None]], request: JobRequest) -> JobReply:
     """Run the tasks at once, until all are done, one fails, or the caller goes (EOFError)."""
     children = {}
     try:
@@ -86,16 +97,16 @@ def _in_children(tasks: Sequence[Callable[[], None]], request: Request) -> Reply
             for pipe in running.intersection(ready):
                 running.remove(pipe)
                 try:
-                    reply = Reply.model_validate_json(pipe.recv_bytes())
+                    reply = JobReply.model_validate(json.loads(pipe.recv_bytes()))
                 except EOFError:
                     children[pipe].join()
-                    reply = Reply(
+                    reply = JobReply(
                         error=f"A worker died with status {children[pipe].exitcode}, perhaps for "
                         "lack of memory. The same command continues the work."
                     )
                 if reply.error:
                     return reply
-        return Reply()
+        return JobReply()
     finally:
         started = [child for child in children.values() if child.pid]
         for child in started:
@@ -107,8 +118,8 @@ def _in_children(tasks: Sequence[Callable[[], None]], request: Request) -> Reply
             child.join()
 
 
-def _child(task: Callable[[], None], request: Request, pipe: Connection) -> None:
-    reply = Reply()
+def _child(task: Callable[[], None], request: JobRequest, pipe: Connection) -> None:
+    reply = JobReply()
     try:
         for name in _FIRST_ENVIRONMENT - set(request.environment):
             del os.environ[name]
@@ -119,18 +130,18 @@ def _child(task: Callable[[], None], request: Request, pipe: Connection) -> None
         task()
     except Exception as error:
         reply = _failure(error)
-    pipe.send_bytes(reply.model_dump_json().encode())
+    pipe.send_bytes(as_line(reply))
     os._exit(0)  # without waiting for the libraries' threads
 
 
-def _failure(error: Exception) -> Reply:
+def _failure(error: Exception) -> JobReply:
     traceback.print_exc()
     # Beam adds the step's name to a message, and some runners put their whole traceback before it.
     message = str(error).partition(" [while running")[0]
     if isinstance(error, DqnError):
-        return Reply(error=message, bad_input=isinstance(error, BadInput))
+        return JobReply(error=message, bad_input=isinstance(error, BadInput))
     last_line = message.strip().rpartition("\n")[2]
-    return Reply(error=f"The evaluation failed: {type(error).__name__}: {last_line}")
+    return JobReply(error=f"The evaluation failed: {type(error).__name__}: {last_line}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Reports: one self-contained HTML file, with a summary in JSON and the games as CSV."""
+"""Reports: one self-contained HTML file, with a summary in JSON and the episodes as CSV."""
 
 from pipeline.report.write import Report, write_report
 

@@ -11,18 +11,18 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 from pipeline.evaluation.results import CurvePoint
 from pipeline.evaluation.statistics import Estimate
 from pipeline.report.figures import COLOURS, HALF, INK, MUTED, inline
+from pipeline.report.groups import Profile
 from pipeline.report.pages import number, percent
-from pipeline.report.recipes import Profile
 
 MAX_BINS, MAX_POINTS = 45, 400
 _SHORT = EngFormatter(sep="")
 
 
 def histogram(values: np.ndarray, unit: str, mean: Estimate) -> Markup:
-    figure, axes = _axes(unit, "games")
+    figure, axes = _axes(unit, "episodes")
     low, high = values.min(), values.max()
     bins = min(MAX_BINS, 6 + 2 * int(np.sqrt(len(values))))
-    if (values == values.round()).all():
+    if (values == values.round()).all() and max(-low, high) < 2**50:
         # Each bar holds equally many of the possible scores, such as multiples of 5.
         grain = np.gcd.reduce((values - low).astype(np.int64)) or 1
         width = grain * max(np.ceil((high - low) / grain / bins), 1)
@@ -36,7 +36,7 @@ def histogram(values: np.ndarray, unit: str, mean: Estimate) -> Markup:
         axes.axvspan(*mean.ci95, color=INK, alpha=0.1, linewidth=0, label="its 95% interval")
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     _legend(figure)
-    return inline(figure, f"How many games had each {unit}")
+    return inline(figure, f"How many episodes had each {unit}")
 
 
 def action_shares(names: Sequence[str], shares: np.ndarray) -> Markup:
@@ -65,19 +65,31 @@ def learning_curves(
     curves: Sequence[tuple[str, int, Sequence[CurvePoint]]],
     key: str,
     unit: str,
-    level: tuple[str, float] | None = None,
+    levels: Mapping[str, float] | None = None,
 ) -> Markup | None:
-    """A line of `key` for each label, colour and curve, and `level` across. None without data."""
-    lines = [(label, colour, _thinned(curve, key)) for label, colour, curve in curves]
-    if not any(len(points) for _, _, points in lines):
-        return None
-    figure, axes = _axes("agent steps of training", unit)
-    for label, colour, points in lines:
-        if len(points):
+    """A line of `key` for each label, colour and curve, and `levels` across. None without data.
+
+    Beside the scores go the evaluations that were made during training, as dots.
+    """
+    figure, axes = _axes("steps of training", unit)
+    for label, colour, curve in curves:
+        if len(points := _thinned(curve, key)):
             marker = "o" if len(points) == 1 else ""
             axes.plot(*points.T, marker=marker, color=_colour(colour), label=_short(label))
-    if level:
-        axes.axhline(level[1], color=COLOURS[1], linestyle="--", linewidth=1.4, label=level[0])
+        if key == "score" and len(points := _thinned(curve, "evaluation")):
+            alone = len(curves) == 1
+            axes.plot(
+                *points.T,
+                "o:",
+                markersize=4,
+                linewidth=1,
+                color=COLOURS[2] if alone else _colour(colour),
+                label="evaluated during training" if alone else _short(label),
+            )
+    if not axes.lines:
+        return None
+    for (label, level), tint in zip((levels or {}).items(), (COLOURS[1], MUTED), strict=False):
+        axes.axhline(level, color=tint, linestyle="--", linewidth=1.4, label=label)
     axes.xaxis.set_major_formatter(_SHORT)
     _legend(figure)
     return inline(figure, f"The {unit} during training")
@@ -85,12 +97,14 @@ def learning_curves(
 
 def values_beside_returns(predicted: np.ndarray, earned: np.ndarray) -> Markup:
     figure, axes = _axes("return really earned", "predicted value")
-    shown = slice(MAX_POINTS)  # games are in no order, so the first are a fair sample
-    axes.plot(earned[shown], predicted[shown], "o", markersize=5, alpha=0.5, mew=0, label="a game")
+    shown = slice(MAX_POINTS)  # episodes are in no order, so the first are a fair sample
+    axes.plot(
+        earned[shown], predicted[shown], "o", markersize=5, alpha=0.5, mew=0, label="an episode"
+    )
     ends = [min(predicted.min(), earned.min()), max(predicted.max(), earned.max())]
     axes.plot(ends, ends, "--", color=MUTED, linewidth=1.2, label="an exact prediction")
     _legend(figure)
-    return inline(figure, "Each game's predicted value against the return that it earned")
+    return inline(figure, "Each episode's predicted value against the return that it earned")
 
 
 def intervals(

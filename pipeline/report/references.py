@@ -1,4 +1,4 @@
-"""Published Atari scores, and how the games behind them differ from an evaluation's."""
+"""Published Atari scores, and how the episodes behind them differ from an evaluation's."""
 
 import csv
 from functools import cache
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pipeline.evaluation import Evaluation
 from pipeline.evaluation.statistics import Estimate
-from serving.contract import NAMED_CONDITIONS, Conditions, Interface
+from serving.contract import NAMED_CONDITIONS, TODAY, Conditions, Interface
 
 CREDIT = (
     "Random and human scores are the usual normalisers, as tabulated in DeepMind's DQN Zoo. "
@@ -35,29 +35,29 @@ class Published(NamedTuple):
     differences: dict[str, Any]  # its conditions, where they are not ours
 
 
-def reference_scores(interface: Interface) -> dict[str, float]:
-    """By column of the table. Empty for a game that is not in it."""
-    return _table().get(interface.env, {}) if interface.atari else {}
+def reference_scores(interface: Interface, conditions: Conditions = TODAY) -> dict[str, float]:
+    """By column of the table. Empty for a game that is not in it, or in another mode."""
+    as_published = interface.atari and not conditions.env_args.keys() - {"obs_type"}
+    return _table().get(interface.env, {}) if as_published else {}
 
 
-def human_normalised(interface: Interface, score: float) -> float | None:
+def human_normalised(evaluation: Evaluation, score: float) -> float | None:
     """0 is random play and 1 is the human."""
-    if not (known := reference_scores(interface)):
+    if not (known := reference_scores(evaluation.manifest.interface, evaluation.conditions)):
         return None
     return (score - known["random"]) / (known["human"] - known["random"])
 
 
 def normalised_mean(evaluation: Evaluation) -> Estimate | None:
-    interface = evaluation.manifest.interface
-    if (value := human_normalised(interface, evaluation.mean)) is None:
+    if (value := human_normalised(evaluation, evaluation.mean)) is None:
         return None
-    ends = evaluation.ci95 and [human_normalised(interface, end) for end in evaluation.ci95]
+    ends = evaluation.ci95 and [human_normalised(evaluation, end) for end in evaluation.ci95]
     return Estimate(value=value, ci95=ends)
 
 
 def published(interface: Interface, conditions: Conditions) -> list[Published]:
     ours, rows = conditions.model_dump(), []
-    for column, score in reference_scores(interface).items():
+    for column, score in reference_scores(interface, conditions).items():
         name, steps, theirs = _SOURCES[column]
         differences = {key: value for key, value in theirs.items() if value != ours[key]}
         rows.append(Published(name, score, steps, differences))

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +11,16 @@ from typing import Any
 
 from dqn_core.errors import BadInput
 from dqn_core.progress import log
-from dqn_core.records import Stored
+from dqn_core.records import Stored, digest
 from pipeline.evaluation import Evaluation
-from pipeline.evaluation.games import Game
-from pipeline.evaluation.plan import fingerprint
+from pipeline.evaluation.episodes import PlayedEpisode
 from pipeline.evaluation.results import REPORT, SUMMARY
+from pipeline.evaluation.seal import sealed
 from pipeline.evaluation.storage import Location
+from pipeline.report import words
 from pipeline.report.comparison import Pair, compare
-from pipeline.report.recipes import Study
+from pipeline.report.groups import GroupComparison
+from pipeline.report.random_play import RandomPlay, random_plays, warnings
 from pipeline.report.references import normalised_mean
 
 MAX_MODELS_FILMED = 2  # in one job: each takes a few seconds
@@ -31,7 +33,8 @@ class ReportSummary(Stored):
     """The name of the page that this belongs to."""
     models: list[dict[str, Any]]
     pairs: list[Pair]
-    study: Study | None
+    study: GroupComparison | None
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Report:
     csv: Path | str
     summary_file: Path | str
     summary: ReportSummary
+    remarks: list[str]
+    """What a reader of the figures alone would miss, as sentences for a terminal."""
 
 
 def write_report(
@@ -47,8 +52,12 @@ def write_report(
     out: Path | str,
     videos: bool = True,
     beam_args: Sequence[str] = (),
+    notes: Sequence[str] = (),
 ) -> Report:
-    """Write the page `out` on one evaluation, or comparing several, and its data beside it."""
+    """Write the page `out` on one evaluation, or comparing several, and its data beside it.
+
+    `notes` are sentences for the top of the page.
+    """
     page = Location.of(out, beam_args)
     stem, _, suffix = page.name.rpartition(".")
     if suffix.lower() not in ("html", "htm") or not stem:
@@ -58,56 +67,82 @@ def write_report(
     read = [e if isinstance(e, Evaluation) else Evaluation.read(e, beam_args) for e in evaluations]
     if not read:
         raise BadInput("Name at least one evaluation to report on.")
-    distinct = list({evaluation.folder.address: evaluation for evaluation in read}.values())
-    comparison = compare(distinct)
+    comparison = compare(read)
+    return _write(page, comparison, random_plays(read), videos, notes)
 
+
+def _write(
+    page: Location,
+    comparison: Comparison,
+    randoms: Mapping[str, RandomPlay],
+    videos: bool,
+    notes: Sequence[str] = (),
+) -> Report:
     from pipeline.report.views import comparison_page, model_page  # Matplotlib is slow to load
 
-    alone = len(distinct) == 1
-    page.write(model_page(distinct[0], videos) if alone else comparison_page(comparison))
+    first, *others = comparison.models.values()
+    if others:
+        html, remarks = comparison_page(comparison, randoms, notes), comparison.other_simulators
+    else:
+        random = randoms.get(first.folder.address)
+        html, remarks = model_page(first, random, videos, notes), _remarks(first, random)
+    stem = page.name.rpartition(".")[0]
     table = page.parent / f"{stem}.csv"
-    table.write(_table(comparison.models).encode("utf-8-sig"))  # or Excel garbles accents
+    # With a byte-order mark, or Excel garbles accents. A path need not be UTF-8.
+    rows = _table(comparison.models).encode("utf-8-sig", "replace")
+    table.write(rows)
+    page.write(sealed(html.encode(errors="replace"), rows))
     summary = ReportSummary(
         report=page.name,
-        models=[_described(*labelled) for labelled in comparison.models.items()],
+        models=[
+            _described(label, one, randoms.get(one.folder.address))
+            for label, one in comparison.models.items()
+        ],
         pairs=comparison.pairs,
-        study=comparison.study,
+        study=comparison.groups,
+        notes=tuple(notes),
     )
     summary_file = page.parent / SUMMARY
     # In its evaluation's own folder, the page has that evaluation's summary.
-    if [evaluation.folder.address for evaluation in distinct] != [page.parent.address]:
+    if others or first.folder.address != page.parent.address:
         if summary_file.exists() and not _belongs_to(summary_file, page):
             summary_file = page.parent / f"{stem}.{SUMMARY}"
         summary_file.write(summary.dump(indent=2))
-    return Report(page.place, table.place, summary_file.place, summary)
+    return Report(page.place, table.place, summary_file.place, summary, remarks)
 
 
 def write_reports(
     evaluations: Sequence[Evaluation], videos: bool, own_folder: bool
-) -> Path | str | None:
+) -> tuple[Path | str | None, list[Report]]:
     """Give each evaluation of one job its page, and compare them in the folder above.
 
-    Returns the page to open, or None if their conditions forbid a comparison.
+    Returns the page to open, or None if their conditions forbid a comparison, and their reports.
     """
     folder = evaluations[0].folder
     videos = videos and len(evaluations) <= MAX_MODELS_FILMED
-    for evaluation in evaluations:
-        write_report(evaluation, (evaluation.folder / REPORT).place, videos, folder.beam_args)
+    randoms = random_plays(evaluations)
+    reports = [_write(one.folder / REPORT, compare([one]), randoms, videos) for one in evaluations]
     if len(evaluations) == 1:
-        return (folder / REPORT).place
+        return reports[0].html, reports
     # Under a home, the folder above holds other jobs too.
     names = sorted({evaluation.folder.name for evaluation in evaluations})
-    name = REPORT if own_folder else f"comparison-{fingerprint(names)}/{REPORT}"
+    name = REPORT if own_folder else f"comparison-{digest([names])}/{REPORT}"
     try:
-        return write_report(
-            evaluations, (folder.parent / name).place, videos, folder.beam_args
-        ).html
+        comparison = compare(evaluations)
     except BadInput as refusal:
         log.warning("No comparison was written. %s", refusal)
-        return None
+        return None, reports
+    return _write(folder.parent / name, comparison, randoms, videos).html, reports
 
 
-def _described(label: str, evaluation: Evaluation) -> dict[str, Any]:
+def _remarks(evaluation: Evaluation, random: RandomPlay | None) -> list[str]:
+    beside = words.random_text(random).replace("\N{MINUS SIGN}", "-") if random else ""
+    return list(
+        filter(None, [words.what_if_text(evaluation), beside, *warnings(evaluation, random)])
+    )
+
+
+def _described(label: str, evaluation: Evaluation, random: RandomPlay | None) -> dict[str, Any]:
     manifest, normalised = evaluation.manifest, normalised_mean(evaluation)
     return {
         "label": label,
@@ -116,7 +151,10 @@ def _described(label: str, evaluation: Evaluation) -> dict[str, Any]:
         "training_seed": manifest.settings.get("seed"),
         "training_steps": manifest.training.steps,
         "human_normalised": normalised and normalised.model_dump(),
-    } | evaluation.summary.model_dump(exclude={"format_version", "manifest"})
+        "what_if": evaluation.summary.what_if,
+        "random": random and random.model_dump(),
+        "warnings": warnings(evaluation, random),
+    } | evaluation.summary.model_dump(exclude={"format_version", "manifest", "episodes_checksum"})
 
 
 def _belongs_to(summary: Location, page: Location) -> bool:
@@ -128,13 +166,13 @@ def _belongs_to(summary: Location, page: Location) -> bool:
 def _table(models: dict[str, Evaluation]) -> str:
     text = io.StringIO()
     table = csv.writer(text)
-    columns = Game._fields[:-1]  # the counts of actions do not fit one cell
+    columns = PlayedEpisode._fields[:-1]  # the counts of actions do not fit one cell
     table.writerow(["model", "model_id", "game", "training_seed", *columns])
     for label, evaluation in models.items():
         manifest = evaluation.manifest
         about = (label, manifest.id, manifest.interface.env, manifest.settings.get("seed"))
         cells = [_as_text(cell) for cell in about]
-        table.writerows([*cells, *game[: len(columns)]] for game in evaluation.games)
+        table.writerows([*cells, *one[: len(columns)]] for one in evaluation.games)
     return text.getvalue()
 
 

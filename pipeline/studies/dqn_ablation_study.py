@@ -90,7 +90,7 @@ def run(
     ]
     curves = _curves(dict(zip(jobs, models, strict=True)), manifest.training.steps)
     table = [_summarise(variant, scores) for variant in VARIANTS]
-    game = words.game_name(manifest.interface)
+    game = words.environment_name(manifest.interface)
     summary = (
         f"On {game}, after {manifest.training.steps:,} steps, DQN scores {table[0]['Mean']:.2f} "
         f"with replay and fixed targets, and {table[-1]['Mean']:.2f} with neither. "

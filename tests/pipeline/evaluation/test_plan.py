@@ -12,8 +12,8 @@ from tests.evaluations import series
 @given(st.lists(st.sets(st.integers(0, 99), min_size=1), min_size=1, max_size=5), st.integers(1, 9))
 def test_every_missing_game_is_in_one_share_and_no_worker_loads_a_model_twice(missing, workers):
     work = [(series(str(i)), Location(f"/{i}"), sorted(some)) for i, some in enumerate(missing)]
-    shares = share_out(work, workers, "job")
-    planned = [(u.folder, game) for share in shares for u in share.units for game in u.episodes()]
+    shares = share_out(work, workers)
+    planned = [(u.folder, game) for share in shares for u in share.units for game in u.numbers()]
     assert sorted(planned) == [(str(folder), game) for _, folder, games in work for game in games]
     assert 1 <= len(shares) <= workers
     assert all(len({unit.folder for unit in share.units}) == len(share.units) for share in shares)
@@ -21,8 +21,8 @@ def test_every_missing_game_is_in_one_share_and_no_worker_loads_a_model_twice(mi
 
 def test_seeds_0_and_1_have_no_game_in_common():
     first, second = (series(seed=seed) for seed in (0, 1))
-    assert first.game_seed(0) < first.game_seed(MAX_EPISODES - 1) < second.game_seed(0)
-    assert 0 <= series(seed=2**63 - 1).game_seed(MAX_EPISODES) < 2**31
+    assert first.episode_seed(0) < first.episode_seed(MAX_EPISODES - 1) < second.episode_seed(0)
+    assert 0 <= series(seed=2**63 - 1).episode_seed(MAX_EPISODES) < 2**31
 
 
 @pytest.mark.parametrize(
@@ -47,9 +47,3 @@ def test_the_local_runner_is_never_the_one_that_downloads_prism(flags):
     runner = check_beam_args(flags)
     assert runner.local
     assert [flag for flag in runner.flags if "--runner" in flag][-1] == "--runner=FnApiRunner"
-
-
-def test_other_clusters_are_sent_our_code_unless_they_have_it():
-    assert check_beam_args(["--runner=FlinkRunner"]).flags[-1].endswith("/setup.py")
-    with_image = ("--runner=FlinkRunner", "--sdk_container_image=dqn")
-    assert check_beam_args(with_image).flags == with_image

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
-from pipeline.evaluation import play
-from pipeline.evaluation.games import Ledger
+from pipeline.evaluation import play, worker
+from pipeline.evaluation.episodes import EpisodeStore
 from pipeline.evaluation.plan import BATCH, Series, share_out
 from pipeline.evaluation.storage import Location
 from serving.contract import Conditions, Training
@@ -22,12 +22,12 @@ gymnasium.register_envs(ale_py)
 @pytest.fixture(autouse=True)
 def no_model_loaded():
     yield
-    play._load.cache_clear()
+    worker._load.cache_clear()
 
 
 def played(model, episodes, **conditions):
     series = Series.of(model, 0, None, conditions, ())
-    steps = play.play(series, play.load(series, ()), iter(episodes))
+    steps = play.play(series, worker.load(series, ()), iter(episodes))
     return series, [result for finished in steps for result in finished]
 
 
@@ -39,7 +39,7 @@ def test_gymnasiums_own_wrappers_score_what_we_score_and_a_replay_does_too(tmp_p
     env.unwrapped.ale.setInt("random_seed", game.seed)  # `reset(seed=)` would hash it first
     env.unwrapped.load_game()
     env = FrameStackObservation(AtariPreprocessing(env, noop_max=0), 4, padding_type="zero")
-    policy, rewards, over = play.load(series, ()), [], False
+    policy, rewards, over = worker.load(series, ()), [], False
     stack, _ = env.reset()
     while not over:
         (action,), _ = policy(np.ascontiguousarray(np.moveaxis(stack, 0, -1))[None])
@@ -130,12 +130,12 @@ def test_returns_worked_by_hand(training, truncated, returns):
 
 def test_a_unit_run_again_plays_only_what_it_lacks_with_the_model_it_has(catcher, tmp_path):
     folder = Location.of(tmp_path)
-    [share] = share_out([(Series.of(catcher, 0, None, {}, ()), folder, range(40))], 1, "job")
+    [share] = share_out([(Series.of(catcher, 0, None, {}, ()), folder, range(40))], 1)
     calls = iter(range(99))
-    play.play_unit(share.units[0], (), stopped=lambda: next(calls) > 10)
-    assert len(Ledger(folder, 40).games) == BATCH
+    worker.play_unit(share.units[0], (), stopped=lambda: next(calls) > 10)
+    assert len(EpisodeStore(folder, 40).episodes) == BATCH
     for _ in range(2):
-        play.play_unit(share.units[0], (), stopped=lambda: False)
-    assert not Ledger(folder, 40).missing()
+        worker.play_unit(share.units[0], (), stopped=lambda: False)
+    assert not EpisodeStore(folder, 40).missing()
     assert len(list(tmp_path.glob("*.games.json"))) == 2
-    assert play._load.cache_info().misses == 1
+    assert worker._load.cache_info().misses == 1

@@ -89,7 +89,7 @@ def test_models_results_and_reports_may_be_on_s3(s3, catcher, tmp_path):
     assert (remote.games, remote.summary.new_episodes) == (local.games, 10)
     assert Evaluation.read(remote.out, s3).games == local.games
     write_report([remote.out], f"{remote.out}/report.html", videos=False, beam_args=s3)
-    assert b"points a game" in (remote.folder / "report.html").read()
+    assert b"a mean score of" in (remote.folder / "report.html").read()
     with pytest.raises(BadInput, match="s3://bucket/nothing is not an exported model"):
         evaluate("s3://bucket/nothing", out=tmp_path, beam_args=s3)
 

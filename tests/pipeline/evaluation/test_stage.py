@@ -129,17 +129,17 @@ def test_bad_input_is_named_and_changes_nothing(dqn, catcher, tmp_path, argument
 
 def test_a_newer_format_is_neither_read_nor_overwritten(dice, tmp_path):
     evaluate(dice, out=tmp_path, episodes=2)
-    (tmp_path / "summary.json").write_text('{"format_version": 2}')
+    (tmp_path / "summary.json").write_text('{"format_version": 3}')
     for action in (lambda: evaluate(dice, out=tmp_path), lambda: Evaluation.read(tmp_path)):
-        with pytest.raises(BadInput, match="format version 2"):
+        with pytest.raises(BadInput, match="format version 3"):
             action()
 
 
 @pytest.mark.parametrize(
     ("conditions", "reason"),
     [
-        (Conditions(sticky_actions=0), "at most 30 different games"),
-        (Conditions(sticky_actions=0, noop_max=0), "one game repeated"),
+        (Conditions(sticky_actions=0), "at most 30 different episodes"),
+        (Conditions(sticky_actions=0, noop_max=0), "one episode repeated"),
         *((named, None) for named in NAMED_CONDITIONS.values()),
     ],
 )

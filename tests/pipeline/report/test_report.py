@@ -1,17 +1,18 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from dqn_core.errors import BadInput
 from pipeline.evaluation import RandomPolicy
-from pipeline.evaluation.games import Ledger
+from pipeline.evaluation.episodes import EpisodeStore
 from pipeline.evaluation.plan import Series, share_out
-from pipeline.evaluation.play import play_unit
 from pipeline.evaluation.results import CurvePoint, gather
 from pipeline.evaluation.storage import Location
+from pipeline.evaluation.worker import play_unit
 from pipeline.report import write_report
 from pipeline.report.pages import number
 from pipeline.report.write import write_reports
@@ -28,16 +29,16 @@ HOSTILE = '=1+$x_$ <script>alert("é")<b>'
 def played(out, game, **conditions):
     series = Series.of(RandomPolicy(envs.describe(game)), 0, None, conditions, ())
     folder = Location.of(out)
-    [share] = share_out([(series, folder / "games", range(3))], 1, "job")
+    [share] = share_out([(series, folder / "games", range(3))], 1)
     play_unit(share.units[0], (), stopped=lambda: False)
-    return gather(series, Ledger(folder / "games", 3), folder, [], new_episodes=3, seconds=1)
+    return gather(series, EpisodeStore(folder / "games", 3), folder, [], new_episodes=3, seconds=1)
 
 
 def test_the_page_opens_offline_and_starts_with_the_result(tmp_path):
     result = evaluation(tmp_path / "pong", SCORES, CURVE, name=HOSTILE)
     page = open_page(write_report([result], tmp_path / "page.html", videos=False).html, width=420)
-    opening = page.text[:450]
-    assert f"Pong: {SCORES.mean():.1f} points a game" in opening
+    opening = page.text[:500]
+    assert f"Pong: a mean score of {SCORES.mean():.1f}" in opening
     assert f"{(SCORES.mean() + 20.7) / 35.3:.0%} of the way" in opening
     assert "sticky actions at 0.25" in opening
     assert HOSTILE.upper() in opening
@@ -56,24 +57,23 @@ def test_the_videos_play_and_cut_off_games_are_counted(tmp_path):
     result = played(tmp_path / "out", "space_invaders", max_frames=600)
     page = open_page(write_report([result], tmp_path / "page.html").html)
     assert page.videos == pytest.approx([151 / 30] * 2, abs=0.1)
-    assert f"Best game: {number(result.scores.max())} points" in page.text
-    assert "3 of 3 games cut off" in page.text
+    assert f"Best episode: a score of {number(result.scores.max())}" in page.text
+    assert "3 of 3 episodes cut off" in page.text
 
 
 def test_a_replay_that_goes_another_way_or_cannot_be_drawn_is_not_shown(tmp_path):
-    played(tmp_path / "catch", "catch")
-    details = json.loads((tmp_path / "catch/details.json").read_text())
-    details["best"]["score"] = 7
-    (tmp_path / "catch/details.json").write_text(json.dumps(details))
-    report = write_report(tmp_path / "catch", tmp_path / "a.html")
-    assert "the game is not the same here" in report.html.read_text()
+    result = played(tmp_path / "catch", "catch")
+    wrong = result.details.best.model_copy(update={"score": 7})
+    details = result.details.model_copy(update={"best": wrong})
+    report = write_report(replace(result, details=details), tmp_path / "a.html")
+    assert "the environment is not the same here" in report.html.read_text()
     report = write_report(played(tmp_path / "d", "tests.games:Dice-v0"), tmp_path / "b.html")
     assert "cannot be drawn" in report.html.read_text()
 
 
 def test_one_game_makes_a_page(tmp_path):
     report = write_report(evaluation(tmp_path / "one", [0]), tmp_path / "page.html", videos=False)
-    assert "One game says nothing about the spread." in report.html.read_text()
+    assert "One episode says nothing about the spread." in report.html.read_text()
 
 
 def test_two_models_are_compared_game_by_game(dqn, tmp_path):
@@ -104,11 +104,11 @@ def test_scores_under_other_conditions_are_not_compared(dqn, tmp_path):
     assert "sticky_actions: 0.25 vs 0" in result["error"]
     assert not (tmp_path / "page.html").exists()
     # A job that played both still leaves each its own page.
-    assert write_reports([sticky, plain], videos=False, own_folder=True) is None
+    assert write_reports([sticky, plain], videos=False, own_folder=True)[0] is None
     assert sorted(tmp_path.rglob("*.html")) == [e.out / "report.html" for e in (sticky, plain)]
 
 
-def test_a_study_is_grouped_by_recipe_and_lists_what_is_missing(tmp_path):
+def test_a_study_is_grouped_by_settings_and_lists_what_is_missing(tmp_path):
     scales = {"pong": (-20.7, 14.6), "breakout": (1.7, 30.5), "boxing": (0.1, 12.1)}
     scales |= {"freeway": (0, 29.6), "pacman": (0, 1)}  # the last has no published score
     cells = [(double, game, seed) for double in (0, 1) for game in scales for seed in range(3)]

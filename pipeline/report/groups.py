@@ -1,4 +1,4 @@
-"""Recipe against recipe: models grouped by their settings, and judged over games and seeds."""
+"""Models grouped by their training settings, and judged over environments and seeds."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -12,8 +12,8 @@ from pipeline.evaluation import Evaluation, statistics
 from pipeline.evaluation.statistics import Estimate, estimate
 from pipeline.report.references import human_normalised
 
-# Settings that do not tell one recipe from another. The steps really trained stand for `steps`.
-NOT_THE_RECIPE = ("env", "seed", "steps", "evaluation", "checkpoint")
+# Settings that do not tell one group from another. The steps really trained stand for `steps`.
+NOT_COMPARED = ("env", "seed", "steps", "evaluation", "checkpoint")
 
 
 class Profile(Record):
@@ -23,7 +23,7 @@ class Profile(Record):
 
 
 class Aggregate(Record):
-    """A group's runs on the study's games. The intervals cover the training seeds' luck."""
+    """A group's runs in the shared environments. The intervals cover the training seeds' luck."""
 
     interquartile_mean: Estimate
     median: Estimate
@@ -35,96 +35,98 @@ class Aggregate(Record):
 
 
 class Group(Record):
-    """The models of one recipe."""
+    """The models that were trained alike."""
 
     label: str
     settings: dict[str, Any]
     """Only those that differ between groups."""
     scores: dict[str, dict[int, float]]
-    """Mean score, by game and training seed."""
+    """Mean score, by environment and training seed."""
     missing: dict[str, list[int]]
     aggregate: Aggregate | None
 
 
-class Study(Record):
+class GroupComparison(Record):
     groups: list[Group]
     games: list[str]
-    """Those in the aggregates: every group has them, and their scores can be put on one scale."""
+    """The environments in the aggregates: every group has them, and they have one scale."""
     left_out: list[str]
     human_normalised: bool
 
 
 @dataclass
-class Recipe:
+class TrainedAlike:
     settings: dict[str, Any]
-    cells: dict[tuple[str, int], str] = field(default_factory=dict)  # game and seed, to label
+    cells: dict[tuple[str, int], str] = field(default_factory=dict)  # by environment and seed
 
     @property
     def seeds(self) -> set[int]:
         return {seed for _, seed in self.cells}
 
 
-def by_recipe(models: dict[str, Evaluation]) -> list[Recipe]:
-    recipes: list[Recipe] = []
+def by_settings(models: dict[str, Evaluation]) -> list[TrainedAlike]:
+    sets: list[TrainedAlike] = []
     seen = set()
     for label, evaluation in models.items():
         manifest = evaluation.manifest
         # One model is one run, however often it was evaluated.
-        if evaluation.summary.model is None or manifest.id in seen:
+        if not evaluation.summary.model or manifest.id in seen:
             continue
         seen.add(manifest.id)
-        kept = {key: value for key, value in manifest.settings.items() if key not in NOT_THE_RECIPE}
+        kept = {key: value for key, value in manifest.settings.items() if key not in NOT_COMPARED}
         settings = flatten(kept) | {"steps": manifest.training.steps}
         cell = (manifest.interface.env, manifest.settings.get("seed", 0))
         # A second model for a cell was made differently in some way that its settings do not show.
-        recipe = next((r for r in recipes if r.settings == settings and cell not in r.cells), None)
-        if recipe is None:
-            recipes.append(recipe := Recipe(settings))
-        recipe.cells[cell] = label
-    return recipes
+        alike = next(
+            (one for one in sets if one.settings == settings and cell not in one.cells), None
+        )
+        if alike is None:
+            sets.append(alike := TrainedAlike(settings))
+        alike.cells[cell] = label
+    return sets
 
 
-def study(recipes: list[Recipe], models: dict[str, Evaluation]) -> Study:
-    scores: list[dict[str, dict[int, float]]] = [defaultdict(dict) for _ in recipes]
-    interfaces = {}
-    for recipe, table in zip(recipes, scores, strict=True):
-        for (game, seed), label in sorted(recipe.cells.items()):
-            table[game][seed] = models[label].mean
-            interfaces[game] = models[label].manifest.interface
+def compare_groups(sets: list[TrainedAlike], models: dict[str, Evaluation]) -> GroupComparison:
+    scores: list[dict[str, dict[int, float]]] = [defaultdict(dict) for _ in sets]
+    examples: dict[str, Evaluation] = {}
+    for alike, table in zip(sets, scores, strict=True):
+        for (env, seed), label in sorted(alike.cells.items()):
+            table[env][seed] = models[label].mean
+            examples[env] = models[label]
 
-    games = [game for game in sorted(interfaces) if all(game in table for table in scores)]
-    if normalised := len(games) > 1:
-        games = [game for game in games if human_normalised(interfaces[game], 0) is not None]
+    shared = [env for env in sorted(examples) if all(env in table for table in scores)]
+    if normalised := len(shared) > 1:
+        shared = [env for env in shared if human_normalised(examples[env], 0) is not None]
 
-    def runs(table: dict[str, dict[int, float]], game: str) -> np.ndarray:
-        scale = partial(human_normalised, interfaces[game]) if normalised else float
-        return np.array([scale(score) for score in table[game].values()])
+    def runs(table: dict[str, dict[int, float]], env: str) -> np.ndarray:
+        scale = partial(human_normalised, examples[env]) if normalised else float
+        return np.array([scale(score) for score in table[env].values()])
 
-    strata = [[runs(table, game) for game in games] for table in scores]
-    aggregates = _aggregates(strata, normalised) if games else [None] * len(recipes)
-    keys = dict.fromkeys(key for recipe in recipes for key in recipe.settings)
+    strata = [[runs(table, env) for env in shared] for table in scores]
+    aggregates = _aggregates(strata, normalised) if shared else [None] * len(sets)
+    keys = dict.fromkeys(key for alike in sets for key in alike.settings)
     varied = [
-        k for k in keys if any(r.settings.get(k) != recipes[0].settings.get(k) for r in recipes)
+        k for k in keys if any(one.settings.get(k) != sets[0].settings.get(k) for one in sets)
     ]
     groups = []
-    for index, (recipe, table, aggregate) in enumerate(
-        zip(recipes, scores, aggregates, strict=True)
-    ):
+    for index, (alike, table, aggregate) in enumerate(zip(sets, scores, aggregates, strict=True)):
         # Groups that share a seed were meant to share them all.
-        seeds = set().union(*(other.seeds for other in recipes if other.seeds & recipe.seeds))
-        absent = {game: sorted(seeds - set(table.get(game, ()))) for game in sorted(interfaces)}
-        settings = {key: recipe.settings.get(key) for key in varied}
+        seeds = set().union(*(other.seeds for other in sets if other.seeds & alike.seeds))
+        absent = {env: sorted(seeds - set(table.get(env, ()))) for env in sorted(examples)}
+        settings = {key: alike.settings.get(key) for key in varied}
         groups.append(
             Group(
                 label=_group_label(index, settings),
                 settings=settings,
                 scores=table,
-                missing={game: lacking for game, lacking in absent.items() if lacking},
+                missing={env: lacking for env, lacking in absent.items() if lacking},
                 aggregate=aggregate,
             )
         )
-    left_out = sorted(set(interfaces) - set(games))
-    return Study(groups=groups, games=games, left_out=left_out, human_normalised=normalised)
+    left_out = sorted(set(examples) - set(shared))
+    return GroupComparison(
+        groups=groups, games=shared, left_out=left_out, human_normalised=normalised
+    )
 
 
 def _group_label(index: int, settings: dict[str, Any]) -> str:
@@ -135,21 +137,23 @@ def _group_label(index: int, settings: dict[str, Any]) -> str:
 
 
 def _aggregates(groups: list[list[np.ndarray]], normalised: bool) -> list[Aggregate]:
-    """Each group is an array of runs for each game."""
+    """Each group is an array of runs for each environment."""
     every_run = np.concatenate([runs for group in groups for runs in group])
     low, high = every_run.min(), every_run.max()
     if normalised:  # a few games are hundreds of times the human, and would flatten the rest
         high = min(high, max(2, np.quantile(every_run, 0.85)))
     thresholds = np.linspace(low - (high - low) / 50, high, 100)
     profile = partial(statistics.performance_profile, thresholds)
-    games = len(groups[0])
+    count = len(groups[0])
+    # Over one environment, the median of its mean would only repeat the mean.
+    median = statistics.median if count == 1 else statistics.median_of_means
 
     def difference(*both: np.ndarray) -> np.ndarray:
         middle = statistics.interquartile_mean
-        return middle(*both[:games]) - middle(*both[games:])
+        return middle(*both[:count]) - middle(*both[count:])
 
     def improvement(*both: np.ndarray) -> np.ndarray:
-        return np.mean([*map(statistics.probability_of_improvement, both[:games], both[games:])], 0)
+        return np.mean([*map(statistics.probability_of_improvement, both[:count], both[count:])], 0)
 
     aggregates = []
     for group in groups:
@@ -167,7 +171,7 @@ def _aggregates(groups: list[list[np.ndarray]], normalised: bool) -> list[Aggreg
         aggregates.append(
             Aggregate(
                 interquartile_mean=estimate(statistics.interquartile_mean, group, interval=seeded),
-                median=estimate(statistics.median_of_means, group, interval=seeded),
+                median=estimate(median, group, interval=seeded),
                 mean=estimate(statistics.mean, group, interval=seeded),
                 profile=Profile(
                     thresholds=thresholds.tolist(), shares=profile(*group).tolist(), ci95=band
@@ -179,5 +183,5 @@ def _aggregates(groups: list[list[np.ndarray]], normalised: bool) -> list[Aggreg
 
 
 def _has_seeds(group: list[np.ndarray]) -> bool:
-    """Whether there is enough to resample. A game with one seed adds no width to an interval."""
+    """Whether there is enough to resample. An environment with one seed adds no width."""
     return sum(len(runs) > 1 for runs in group) >= 0.8 * len(group)
