@@ -1,6 +1,5 @@
 """Players that are no model: random play, and a rule that the user wrote."""
 
-import importlib
 import inspect
 import operator
 import re
@@ -15,6 +14,7 @@ import numpy as np
 from dqn_core.errors import BadInput, DqnError
 from dqn_core.files import file_checksum
 from dqn_core.records import digest
+from dqn_core.user_code import user_function
 from serving.contract import ACTION_MASK, TODAY, Conditions, Interface, Manifest, Training
 from trainer import envs
 from trainer.envs.faults import what_happened
@@ -92,21 +92,9 @@ class RuleCaller:
 
 
 def _imported(name: str) -> Callable[..., Any]:
-    module_name, _, function_name = name.partition(":")
-    if not (module_name and function_name):
-        raise BadInput(f"A rule is named as module:function, and {name!r} is not.")
-    if module_name == "__main__":
+    if name.startswith("__main__:"):
         raise BadInput(f"Workers cannot import {name}. Put the rule in a file of its own.")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    importlib.invalidate_caches()
-    try:
-        module = importlib.import_module(module_name)
-    except (Exception, SystemExit) as error:
-        raise BadInput(f"Could not import {module_name!r} for the rule {name}: {error}") from error
-    function, file = getattr(module, function_name, None), getattr(module, "__file__", None)
-    if not (callable(function) and file):
-        raise BadInput(f"{file or module_name} defines no function {function_name!r}.")
+    function = user_function(name, "A rule")
     signature = inspect.signature(function)
     try:
         signature.bind(None, **dict.fromkeys({ACTION_MASK} & signature.parameters.keys()))

@@ -18,7 +18,7 @@ from pipeline.evaluation.results import REPORT, SUMMARY
 from pipeline.evaluation.seal import sealed
 from pipeline.evaluation.storage import Location
 from pipeline.report import words
-from pipeline.report.comparison import Pair, compare
+from pipeline.report.comparison import Comparison, Pair, compare
 from pipeline.report.groups import GroupComparison
 from pipeline.report.random_play import RandomPlay, random_plays, warnings
 from pipeline.report.references import normalised_mean

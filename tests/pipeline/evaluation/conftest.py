@@ -19,12 +19,31 @@ def catcher(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def dice():
-    return RandomPolicy(envs.describe("tests.games:Dice-v0"))
+    return RandomPolicy(envs.describe("tests.toys:Dice-v0"))
+
+
+@pytest.fixture(scope="session")
+def shelf():
+    return envs.describe("tests.toys:Shelf-v0")
+
+
+@pytest.fixture(scope="session")
+def shopper(shelf, tmp_path_factory):
+    """Takes the dearest item that the mask allows."""
+    from tests.models import _export, tf
+
+    worth = tf.Variable(tf.range(4.0))
+
+    def q_function(parts):
+        return worth + 0 * tf.cast(parts["day"], tf.float32)[:, None]
+
+    folder = tmp_path_factory.mktemp("models") / "shopper"
+    return _export(folder, shelf, q_function, [worth], {"shelf": 1}, None)
 
 
 @pytest.fixture
 def started(tmp_path, monkeypatch):
-    """A function that lists the process and the seed of each game of dice started so far."""
+    """A function that lists the process and the seed of each episode of dice started so far."""
     log = tmp_path / "dice.log"
     log.touch()
     monkeypatch.setenv("DICE_LOG", str(log))

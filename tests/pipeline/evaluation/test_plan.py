@@ -10,7 +10,7 @@ from tests.evaluations import series
 
 
 @given(st.lists(st.sets(st.integers(0, 99), min_size=1), min_size=1, max_size=5), st.integers(1, 9))
-def test_every_missing_game_is_in_one_share_and_no_worker_loads_a_model_twice(missing, workers):
+def test_every_missing_episode_is_in_one_share_and_no_worker_loads_a_model_twice(missing, workers):
     work = [(series(str(i)), Location(f"/{i}"), sorted(some)) for i, some in enumerate(missing)]
     shares = share_out(work, workers)
     planned = [(u.folder, game) for share in shares for u in share.units for game in u.numbers()]
@@ -19,7 +19,7 @@ def test_every_missing_game_is_in_one_share_and_no_worker_loads_a_model_twice(mi
     assert all(len({unit.folder for unit in share.units}) == len(share.units) for share in shares)
 
 
-def test_seeds_0_and_1_have_no_game_in_common():
+def test_seeds_0_and_1_have_no_episode_in_common():
     first, second = (series(seed=seed) for seed in (0, 1))
     assert first.episode_seed(0) < first.episode_seed(MAX_EPISODES - 1) < second.episode_seed(0)
     assert 0 <= series(seed=2**63 - 1).episode_seed(MAX_EPISODES) < 2**31

@@ -60,7 +60,7 @@ def test_gymnasiums_own_wrappers_score_what_we_score_and_a_replay_does_too(tmp_p
 
 
 @pytest.mark.parametrize("name", ["breakout", "qbert"])
-def test_a_single_game_is_the_one_that_training_plays_whatever_came_before(name):
+def test_a_single_episode_is_the_one_that_training_plays_whatever_came_before(name):
     interface, conditions = envs.describe(name), Conditions(max_frames=802)
     actions = np.random.default_rng(0).integers(len(interface.actions), size=(300, 1))
 
@@ -87,7 +87,7 @@ def test_a_breakout_policy_that_never_fires_is_cut_off(tmp_path):
     assert game.earned_return is None  # too short for any return to be known
 
 
-def test_the_batch_stays_full_until_the_games_run_out(dice):
+def test_the_batch_stays_full_until_the_episodes_run_out(dice):
     series, sizes = Series.of(dice, 0, None, {}, ()), []
 
     def player(observations):

@@ -19,11 +19,11 @@ def gone(process):
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
-def test_a_stopped_job_leaves_no_worker_and_keeps_its_games(
+def test_a_stopped_job_leaves_no_worker_and_keeps_its_episodes(
     spawn, dice, started, until, tmp_path, number, status
 ):
     out, slowly = tmp_path / "out", os.environ | {"DICE_SECONDS": "0.02"}
-    arguments = ("random:tests.games:Dice-v0", "--episodes", 2000, "--workers", 2, "--out", out)
+    arguments = ("random:tests.toys:Dice-v0", "--episodes", 2000, "--workers", 2, "--out", out)
     command = spawn("evaluate", *arguments, env=slowly)
     until(lambda: list(out.glob("games/*/*.games.json")) and len(dict(started())) == 2)
 

@@ -13,6 +13,7 @@ from moto.server import ThreadedMotoServer
 
 from dqn_core.errors import BadInput, DqnError
 from pipeline.evaluation import Evaluation, evaluate
+from pipeline.evaluation.stage import check_job
 from pipeline.report import write_report
 
 AWS = {
@@ -59,7 +60,7 @@ def cluster(s3, until, tmp_path_factory):
         "PYTHONPATH": str(Path(__file__).parents[3]),
         "DICE_LOG": str(log),
         "DICE_SECONDS": "0.01",
-        "OMP_NUM_THREADS": "1",
+        "TF_ENABLE_ONEDNN_OPTS": "0",
     }
     common = ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard"]
     processes = []
@@ -101,8 +102,9 @@ def test_missing_credentials_fail_at_once(s3, monkeypatch, tmp_path):
         evaluate("s3://another-bucket/model", out=tmp_path, beam_args=s3)
 
 
-def test_dask_plays_the_same_games_on_both_its_workers(cluster, s3, catcher, dice, tmp_path):
+def test_dask_plays_the_same_episodes_on_both_its_workers(cluster, s3, catcher, dice, tmp_path):
     flags, log = cluster
+    check_job(32, 0, 2, flags, places=[tmp_path])
     local = evaluate([catcher, dice], out=tmp_path, episodes=32, workers=1)
     models, out = ["s3://bucket/model", dice], "s3://bucket/dask"
     remote = evaluate(models, out=out, episodes=32, workers=2, beam_args=[*flags, *s3])

@@ -1,13 +1,15 @@
 """Whole jobs, on the local runner."""
 
 import json
+import os
 import shutil
 
 import numpy as np
 import pytest
 
 from dqn_core.errors import BadInput, DqnError
-from pipeline.evaluation import Evaluation, RandomPolicy, evaluate
+from pipeline.evaluation import Evaluation, RandomPolicy, evaluate, upkeep
+from pipeline.report import write_report
 from pipeline.report.references import reference_scores
 from serving.contract import MANIFEST_FILE, NAMED_CONDITIONS, Conditions
 from tests import evaluations
@@ -28,7 +30,7 @@ def test_the_command_plays_reports_and_says_where(dqn, catcher, tmp_path):
     assert Evaluation.read(out).scores.tolist() == [line["score"] for line in lines]
 
 
-def test_several_models_of_several_games_each_get_a_folder(dqn, catcher, tmp_path):
+def test_several_models_of_several_environments_each_get_a_folder(dqn, catcher, tmp_path):
     models = (catcher, "random:catch", "random:CartPole-v1", catcher)
     result = dqn("evaluate", *models, "--episodes", 60, "--conditions", "nips2013")
     ours, random, cart, again = result["evaluations"]
@@ -40,7 +42,7 @@ def test_several_models_of_several_games_each_get_a_folder(dqn, catcher, tmp_pat
     assert result["report"].startswith(str(tmp_path / "home"))
 
 
-def test_a_real_network_plays_the_same_games_with_any_number_of_workers(tmp_path):
+def test_a_real_network_plays_the_same_episodes_with_any_number_of_workers(tmp_path):
     model = nature_model(tmp_path / "model", "space_invaders")
     job = {"episodes": 3, "overrides": {"max_frames": 1900}}
     one, two = (evaluate(model, out=tmp_path / f"{n}", workers=n, **job) for n in (1, 2))
@@ -49,7 +51,7 @@ def test_a_real_network_plays_the_same_games_with_any_number_of_workers(tmp_path
     assert len(set(one[0].scores)) > 1
 
 
-def test_more_games_play_only_the_new_ones_and_fewer_are_the_first(dice, started, tmp_path):
+def test_more_episodes_play_only_the_new_ones_and_fewer_are_the_first(dice, started, tmp_path):
     seen = []
     [ten] = evaluate(dice, out=tmp_path / "a", episodes=10, workers=2)
     [more] = evaluate(dice, out=tmp_path / "a", episodes=50, progress=lambda *p: seen.append(p))
@@ -64,7 +66,7 @@ def test_more_games_play_only_the_new_ones_and_fewer_are_the_first(dice, started
     assert not set(other.scores) & set(more.scores)
 
 
-def test_games_of_another_model_or_other_conditions_are_never_counted(catcher, tmp_path):
+def test_episodes_of_another_model_or_other_conditions_are_never_counted(catcher, tmp_path):
     out, model = tmp_path / "out", shutil.copytree(catcher, tmp_path / "model")
     [before] = evaluate(model, out=out, episodes=20)
     (out / "report.html").write_text("the old model's page")
@@ -97,7 +99,7 @@ def test_a_failed_worker_fails_the_job_and_a_rerun_ends_it(dice, tmp_path, fault
 @pytest.mark.parametrize(
     "file", ["saved_model.pb", "variables/variables.data-00000-of-00001", MANIFEST_FILE]
 )
-def test_a_damaged_model_fails_before_any_game(dice, started, catcher, tmp_path, file):
+def test_a_damaged_model_fails_before_any_episode(dice, started, catcher, tmp_path, file):
     model = shutil.copytree(catcher, tmp_path / "model")
     (model / file).write_bytes((model / file).read_bytes()[:20])
     with pytest.raises(BadInput, match="damaged"):
@@ -160,3 +162,13 @@ def test_random_play_scores_what_was_published(tmp_path):
     for result in evaluate(players, out=tmp_path, episodes=12, overrides={"sticky_actions": 0}):
         low, high = result.ci95
         assert low <= reference_scores(result.manifest.interface)["random"] <= high, result
+
+
+def test_any_character_may_stand_in_a_path(catcher, tmp_path):
+    folder = tmp_path / os.fsdecode(b"exp [1] \\ * ? \xff")
+    model = shutil.copytree(catcher, folder / "model")
+    evaluate(model, out=folder / "out", episodes=4, workers=1)
+    [result] = evaluate(model, out=folder / "out", episodes=4)
+    assert (result.summary.new_episodes, Evaluation.read(result.out).games) == (0, result.games)
+    write_report(result, result.out / "report.html", videos=False)
+    assert upkeep.damage(result.out) == []

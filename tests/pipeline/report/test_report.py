@@ -1,3 +1,4 @@
+import base64
 import csv
 import json
 import shutil
@@ -14,7 +15,10 @@ from pipeline.evaluation.results import CurvePoint, gather
 from pipeline.evaluation.storage import Location
 from pipeline.evaluation.worker import play_unit
 from pipeline.report import write_report
+from pipeline.report.figures import style
 from pipeline.report.pages import number
+from pipeline.report.plots import learning_curves
+from pipeline.report.random_play import random_plays, warnings
 from pipeline.report.write import write_reports
 from serving.contract import NAMED_CONDITIONS, Conditions
 from tests.browser import open_page
@@ -53,7 +57,7 @@ def test_the_page_opens_offline_and_starts_with_the_result(tmp_path):
     assert (page.scripts, page.outside, page.overflows) == (0, [], False)
 
 
-def test_the_videos_play_and_cut_off_games_are_counted(tmp_path):
+def test_the_videos_play_and_cut_off_episodes_are_counted(tmp_path):
     result = played(tmp_path / "out", "space_invaders", max_frames=600)
     page = open_page(write_report([result], tmp_path / "page.html").html)
     assert page.videos == pytest.approx([151 / 30] * 2, abs=0.1)
@@ -67,16 +71,16 @@ def test_a_replay_that_goes_another_way_or_cannot_be_drawn_is_not_shown(tmp_path
     details = result.details.model_copy(update={"best": wrong})
     report = write_report(replace(result, details=details), tmp_path / "a.html")
     assert "the environment is not the same here" in report.html.read_text()
-    report = write_report(played(tmp_path / "d", "tests.games:Dice-v0"), tmp_path / "b.html")
+    report = write_report(played(tmp_path / "d", "tests.toys:Dice-v0"), tmp_path / "b.html")
     assert "cannot be drawn" in report.html.read_text()
 
 
-def test_one_game_makes_a_page(tmp_path):
+def test_one_episode_makes_a_page(tmp_path):
     report = write_report(evaluation(tmp_path / "one", [0]), tmp_path / "page.html", videos=False)
     assert "One episode says nothing about the spread." in report.html.read_text()
 
 
-def test_two_models_are_compared_game_by_game(dqn, tmp_path):
+def test_two_models_are_compared_episode_by_episode(dqn, tmp_path):
     # The gain is far smaller than the spread of the scores, so only pairing can show it.
     gain = np.tile([0, 1], 30)
     old = evaluation(tmp_path / "old", [*SCORES, 21, 21], CURVE)
@@ -141,7 +145,7 @@ def test_a_study_is_grouped_by_settings_and_lists_what_is_missing(tmp_path):
     assert list(map(bool, page.images)) == [True, True]
 
 
-def test_one_seed_a_game_gives_no_interval_over_seeds(tmp_path):
+def test_one_seed_an_environment_gives_no_interval_over_seeds(tmp_path):
     conditions = NAMED_CONDITIONS["nature2015"]
     results = [
         evaluation(tmp_path / g, SCORES, game=g, conditions=conditions) for g in ("pong", "qbert")
@@ -183,3 +187,41 @@ def test_a_damaged_evaluation_is_refused(tmp_path, file, damage):
 def test_numbers_keep_the_digits_that_matter():
     values = (12345.6, 18.94, 1, -0.0, 0.0042, -20.7)
     assert " ".join(map(number, values)) == "12,346 18.9 1.00 0 0.0042 \N{MINUS SIGN}20.7"
+
+
+def test_one_environments_seeds_have_a_median_of_their_own(tmp_path):
+    results = [
+        evaluation(tmp_path / str(seed), [score - 1, score + 1], settings={"seed": seed})
+        for seed, score in enumerate((1, 2, 12))
+    ]
+    report = write_report(results, tmp_path / "page.html")
+    [group] = report.summary.study.groups
+    assert (group.aggregate.median.value, group.aggregate.mean.value) == (2, 5)
+    assert "over 3 training seeds" in report.html.read_text()
+
+
+@pytest.mark.parametrize(
+    ("scores", "counts", "epsilon", "expected"),
+    [
+        (SCORES, (9, 1, 0, 0), 0, []),
+        (SCORES, (0, 900, 0, 0), 0, ["same action, FIRE."]),
+        (SCORES, (11, 867, 11, 11), 0.05, ["same action, FIRE, apart from exploration."]),
+        (SCORES, (30, 850, 10, 10), 0.05, []),
+        ([-21, -21, -20.5], (1, 1, 1, 1), 0, ["no better than random play."]),
+        ([-21, -21, -18], (1, 1, 1, 1), 0, ["as far as these episodes can tell."]),
+    ],
+)
+def test_a_policy_that_has_learnt_nothing_is_told_so(tmp_path, scores, counts, epsilon, expected):
+    result = evaluation(tmp_path, scores, conditions=Conditions(epsilon=epsilon))
+    result = replace(result, games=[one._replace(action_counts=counts) for one in result.games])
+    [random] = random_plays([result]).values()
+    found = warnings(result, random)
+    assert len(found) == len(expected)
+    assert all(map(str.endswith, found, expected))
+
+
+def test_evaluations_during_training_are_drawn():
+    curve = [CurvePoint(step=100, score=1), CurvePoint(step=200, score=2, evaluation=7)]
+    with style():
+        image = learning_curves([("exploring", 0, curve)], "score", "score")
+    assert b"evaluated during training" in base64.b64decode(image.partition("base64,")[2][:-2])
