@@ -2,11 +2,17 @@
 
 import os
 import random
+import sys
 import time
 from pathlib import Path
 
 import gymnasium
 import numpy as np
+
+
+def _asked(name, default=None):
+    """A variable's value in a worker. The trial that a new environment first gets sees none."""
+    return os.environ.get(name, default) if sys.argv[0].endswith("supervisor.py") else default
 
 
 class Dice(gymnasium.Env):
@@ -17,19 +23,19 @@ class Dice(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        if log := os.environ.get("DICE_LOG"):
+        if log := _asked("DICE_LOG"):
             with Path(log).open("a") as file:
                 file.write(f"{os.getpid()} {seed}\n")
-        if os.environ.get("DICE_RAISE") == str(seed):
+        if _asked("DICE_RAISE") == str(seed):
             raise ValueError("the dice fell off the table")
-        if os.environ.get("DICE_DIE") == str(seed):
+        if _asked("DICE_DIE") == str(seed):
             os._exit(9)
         # Every third episode is long, so the first to finish are not the first planned.
         self._left = 12 if seed % 3 == 0 else 2
         return np.zeros(1, np.float32), {}
 
     def step(self, action):
-        time.sleep(float(os.environ.get("DICE_SECONDS", 0)))
+        time.sleep(float(_asked("DICE_SECONDS", 0)))
         self._left -= 1
         return np.zeros(1, np.float32), self.np_random.random() + action, not self._left, False, {}
 

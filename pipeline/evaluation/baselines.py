@@ -3,7 +3,6 @@
 import inspect
 import operator
 import re
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from dqn_core.errors import BadInput, DqnError
-from dqn_core.files import file_checksum
 from dqn_core.records import digest
 from dqn_core.user_code import user_function
 from serving.contract import ACTION_MASK, TODAY, Conditions, Interface, Manifest, Training
 from trainer import envs
 from trainer.envs.faults import what_happened
+from trainer.envs.sources import code_fingerprint
 
 
 @dataclass(frozen=True)
@@ -49,8 +48,7 @@ class RulePolicy:
 
     @property
     def manifest(self) -> Manifest:
-        module = sys.modules[self.rule.partition(":")[0]]
-        source = file_checksum(Path(inspect.getfile(module)))
+        source = code_fingerprint(self.rule.partition(":")[0])
         return _untrained(["rule", self.rule, source], self.interface, self.conditions)
 
 

@@ -59,7 +59,7 @@ class LaunchShare(beam.DoFn):
             next_check = time.monotonic() + (15 if lease.remote else 1)
 
         check_lease()
-        # A shared working folder is where the user's environment and rule are found.
+        # A shared working folder is where a rule, and a simulator's data files, are found.
         directory = Path(self._directory) if Path(self._directory).is_dir() else Path.cwd()
         share = Share.model_validate(json.loads(element))
         launch([share], self._runner, check_lease, submitted_from=directory)

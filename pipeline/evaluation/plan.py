@@ -95,6 +95,8 @@ class Unit(Record):
     spans: list[tuple[int, int]]
     logs: str | None = None
     """Where their steps go, if they are recorded."""
+    parcel: str = ""
+    """A user's environment, for a worker that may lack its files."""
 
     def numbers(self) -> Iterator[int]:
         return (number for span in self.spans for number in range(*span))
@@ -124,6 +126,7 @@ def share_out(
     units: list[Unit] = []
     for series, folder, numbers in missing:
         groups = [list(group) for _, group in itertools.groupby(numbers, lambda n: n // together)]
+        parcel = envs.pack(series.manifest.interface, series.conditions)
         wanted = max(math.ceil(workers / len(missing)), len(numbers) // BATCH)
         for indices in np.array_split(range(len(groups)), min(wanted, workers, len(groups))):
             piece = [number for index in indices for number in groups[index]]
@@ -135,6 +138,7 @@ def share_out(
                     name=f"{job}-{len(units)}",
                     spans=[(int(run[0]), int(run[-1]) + 1) for run in runs],
                     logs=logs.address if logs else None,
+                    parcel=parcel,
                 )
             )
     return [Share(units=units[first::workers]) for first in range(min(workers, len(units)))]

@@ -3,8 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack
-from itertools import islice
+from itertools import compress, islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +12,7 @@ from pipeline.evaluation.baselines import RuleCaller
 from pipeline.evaluation.episodes import Clip, PlayedEpisode
 from pipeline.evaluation.plan import BATCH, Series
 from serving.contract import Training
+from trainer import envs
 from trainer.envs.single import one_environment
 
 if TYPE_CHECKING:
@@ -36,43 +36,87 @@ def play(
     rule = RuleCaller(series.rule, interface, series.conditions) if series.rule else None
     # A rule may remember what it saw, so it is shown one episode at a time.
     playing = [_Underway(series, number) for number in islice(numbers, 1 if rule else BATCH)]
-    with ExitStack() as stack:
-        lanes = [
-            stack.enter_context(one_environment(interface, series.conditions)) for _ in playing
-        ]
-        rows = [lane.reset(np.array([one.seed])) for lane, one in zip(lanes, playing, strict=True)]
+    with _environments(series, len(playing)) as environments:
+        observations = environments.reset(np.array([one.seed for one in playing]))
         while playing:
-            observations = np.concatenate(rows)
             legal = interface.legal(observations)
             if legal is None:
                 legal = np.ones((len(playing), len(interface.actions)), bool)
-            greedy, values = [None] * len(playing), [()] * len(playing)
+            greedy: list[int | None] = [None] * len(playing)
+            values: list[Sequence[float]] = [()] * len(playing)
             if network:
                 greedy, values = (answer.tolist() for answer in network(observations))
             elif rule:
                 greedy = [rule(observations[0], legal[0])]
+            actions = list(map(_Underway.choose, playing, greedy, values, legal))
 
-            finished = []
-            for at in reversed(range(len(playing))):
-                one = playing[at]
-                action, probability = one.choose(greedy[at], values[at], legal[at])
-                step = lanes[at].step(np.array([action]))
-                rows[at] = step.observation
-                reward, terminated, truncated, life_lost = (part.item() for part in step[1:])
+            step = environments.step(np.array(actions))
+            outcomes = zip(playing, actions, *(part.tolist() for part in step[1:]), strict=True)
+            finished, ended = [], []
+            for at, (one, action, reward, terminated, truncated, life_lost) in enumerate(outcomes):
                 if logs:
-                    outcome = (action, reward, terminated, truncated, probability)
+                    outcome = (action, reward, terminated, truncated, one.probability)
                     logs.add(one.number, len(one.rewards), observations[at], *outcome)
                 one.rewards.append(reward)
                 one.lives_lost.append(life_lost)
                 if terminated or truncated:
+                    ended.append(at)
                     result = one.result(truncated)
                     finished += logs.end(*result) if logs else [result]
-                    if (number := next(numbers, None)) is None:
-                        del playing[at], lanes[at], rows[at]
-                    else:
-                        playing[at] = _Underway(series, number)
-                        rows[at] = lanes[at].reset(np.array([playing[at].seed]))
             yield finished
+
+            observations = step.observation
+            if not ended:
+                continue
+            following = [_Underway(series, number) for number in islice(numbers, len(ended))]
+            restarted, left = np.zeros((2, len(playing)), bool)
+            restarted[ended[: len(following)]] = left[ended[len(following) :]] = True
+            for at, one in zip(ended, following, strict=False):
+                playing[at] = one
+            if following:
+                seeds = np.array([one.seed for one in following])
+                observations = environments.reset(seeds, restarted)
+            if left.any():  # so that an environment with no episode left costs nothing
+                playing, observations = list(compress(playing, ~left)), observations[~left]
+                if playing:
+                    environments.keep(~left)
+
+
+def _environments(series: Series, count: int) -> envs.Environments:
+    if series.manifest.interface.atari:
+        return _Consoles(series, count)
+    return envs.make_environments(series.manifest.interface, series.conditions, count, actors=0)
+
+
+class _Consoles(envs.Environments):
+    """Single emulators as a batch. ALE's own batch would load its ROM again for each seed."""
+
+    def __init__(self, series: Series, count: int) -> None:
+        super().__init__(series.manifest.interface, count)
+        self._consoles = [one_environment(self.interface, series.conditions) for _ in range(count)]
+        self._observations = np.zeros(count, self.interface.row)
+
+    def reset(self, seeds: np.ndarray | None = None, which: np.ndarray | None = None) -> np.ndarray:
+        self._observations = self._observations.copy()
+        for index, seed in self._starts(seeds, which):
+            self._observations[index] = self._consoles[index].reset(np.array([seed]))[0]
+        return self._observations
+
+    def _send(self, actions: np.ndarray) -> None:
+        self._actions = actions[:, None]
+
+    def receive(self) -> envs.Timestep:
+        steps = map(envs.Environments.step, self._consoles, self._actions)
+        step = envs.Timestep(*map(np.concatenate, zip(*steps, strict=True)))
+        self._observations = step.observation
+        return step
+
+    def keep(self, which: np.ndarray) -> None:
+        self._consoles = list(compress(self._consoles, which))
+        self._observations, self.count = self._observations[which], len(self._consoles)
+
+    def close(self) -> None:
+        """An emulator holds nothing but memory."""
 
 
 class _Underway:
@@ -81,6 +125,7 @@ class _Underway:
     def __init__(self, series: Series, number: int) -> None:
         self.number = number
         self.seed = series.episode_seed(number)
+        self.probability = 1.0  # of the last action
         self.rewards: list[float] = []
         self.lives_lost: list[bool] = []
         self._actions: list[int] = []
@@ -93,22 +138,20 @@ class _Underway:
             random.seed(f"rule {self.seed}")
             np.random.seed([self.seed, 2])
 
-    def choose(
-        self, greedy: int | None, q_values: Sequence[float], legal: np.ndarray
-    ) -> tuple[int, float]:
-        """An epsilon-greedy action among the legal ones, and the probability that it had."""
-        action, probability = greedy or 0, 1.0
+    def choose(self, greedy: int | None, q_values: Sequence[float], legal: np.ndarray) -> int:
+        """An epsilon-greedy action among the legal ones."""
+        action = greedy or 0
         if self._chance:
             choices = legal.nonzero()[0]
             if greedy is None or self._chance.random() < self._epsilon:
                 action = int(choices[self._chance.integers(len(choices))])
-            probability = self._epsilon / len(choices)
+            self.probability = self._epsilon / len(choices)
             if action == greedy:
-                probability += 1 - self._epsilon
+                self.probability += 1 - self._epsilon
         self._actions.append(action)
         if q_values:
             self._values.append(q_values[action])
-        return action, probability
+        return action
 
     def result(self, truncated: bool) -> tuple[PlayedEpisode, Clip]:
         predicted = earned = None

@@ -47,8 +47,12 @@ def main() -> None:
 
 
 def _run(request: JobRequest, send: Callable[[JobReply], None]) -> JobReply:
-    series = {u.series.key: u.series for share in request.shares for u in share.units}.values()
-    for module in ("ale_py", "cv2", *(["serving.policy"] if any(s.model for s in series) else [])):
+    units = {u.series.key: u for share in request.shares for u in share.units}.values()
+    for module in (
+        "ale_py",
+        "cv2",
+        *(["serving.policy"] if any(u.series.model for u in units) else []),
+    ):
         importlib.import_module(module)
     runner = request.runner
 
@@ -65,8 +69,8 @@ def _run(request: JobRequest, send: Callable[[JobReply], None]) -> JobReply:
     importlib.import_module("apache_beam.runners.portability.fn_api_runner")
 
     def check() -> None:
-        for one in series:
-            worker.check(one, runner.flags)
+        for unit in units:
+            worker.check(unit, runner.flags)
 
     def submit() -> None:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))

@@ -36,7 +36,7 @@ def play_unit(unit: Unit, beam_args: Sequence[str], stopped: Callable[[], bool])
     numbers = [number for number in unit.numbers() if number not in stored]
     if not numbers or stopped():
         return
-    _check_code(series)
+    _take_code(unit)
     logs = None
     if unit.logs:
         from pipeline.evaluation.recording import EpisodeLogs
@@ -62,9 +62,10 @@ def play_unit(unit: Unit, beam_args: Sequence[str], stopped: Callable[[], bool])
             save(folder, unit.name, unsaved)
 
 
-def check(series: Series, beam_args: Sequence[str]) -> None:
+def check(unit: Unit, beam_args: Sequence[str]) -> None:
     """Refuse an environment that cannot be made here, or a model that does not load and answer."""
-    interface = series.manifest.interface
+    _take_code(unit)
+    series, interface = unit.series, unit.series.manifest.interface
     if not interface.atari or series.conditions.env_args:
         one_environment(interface, series.conditions).close()
     elif not envs.is_atari(interface.env):
@@ -72,9 +73,10 @@ def check(series: Series, beam_args: Sequence[str]) -> None:
     load(series, beam_args)
 
 
-def _check_code(series: Series) -> None:
+def _take_code(unit: Unit) -> None:
     """Episodes are stored under the caller's fingerprints, so the code here must have the same."""
-    interface, other = series.manifest.interface, None
+    envs.unpack(unit.parcel)
+    series, interface, other = unit.series, unit.series.manifest.interface, None
     if envs.fingerprint(interface, series.conditions) != series.simulator:
         other = f"the environment {interface.env}"
     elif series.rule and RulePolicy(series.rule, interface).manifest.id != series.manifest.id:
