@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import dqn as api
+from trainer.runs import upkeep
 from trainer.runs.folder import Run
-from trainer.settings import config
+from trainer.runs.plan import plan
 
 FIXTURE = Path(__file__).parent / "fixtures/format-1"
 MODEL_ID = "95036b7e7536d1d4"
@@ -42,6 +43,35 @@ def test_the_run_exports_the_same_model_and_goes_on(home):
     assert api.Policy(api.export("sample", home=home).model_dir).manifest.id == MODEL_ID
     assert api.train(home=home, run_id="sample", steps=6160).steps == 6160
     assert '"updates": 745' in run.metrics.read_text().splitlines()[-1]
+
+
+def test_a_schedule_goes_on_with_the_preset_that_its_runs_have(home):
+    def planned(**options):
+        return plan(home=home, env="catch", **options)
+
+    assert planned().settings.revision == 2
+    sample = {"revision": 1, "replay.warmup_steps": 100, "network.hidden": [4]}
+    old = api.train(home=home, env="catch", steps=150, overrides=sample)
+    del sample["revision"]
+    assert planned(overrides=sample).run.id == old.run_id
+    night = planned(overrides=sample, continue_from="latest")
+    assert (night.parent.id, night.settings.revision) == (old.run_id, 1)
+    assert planned(overrides=sample | {"revision": 2}, continue_from="latest").parent is None
+
+
+def test_revision_1_has_the_run_ids_of_format_1(tmp_path):
+    assert plan(home=tmp_path, overrides={"revision": 1}).run.id == "pong-fast-4fbadb97"
+
+
+@pytest.mark.parametrize("file", ["run.json", "config.toml"])
+def test_a_run_of_format_1_survives_a_damaged_record(home, file):
+    run = Run(home, "sample")
+    settings = run.settings()
+    (run.dir / file).write_bytes((run.dir / file).read_bytes()[:90])
+    assert file in upkeep.damage(run)[0]
+    assert plan(home=home, continue_from="latest").parent.id == "sample"
+    upkeep.mend(run)
+    assert (upkeep.damage(run), run.settings(), run.state().steps) == ([], settings, 6000)
 
 
 def test_the_evaluation_is_reported_and_not_played_again(home):

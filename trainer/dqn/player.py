@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dqn_core.backend import tf
 from serving.contract import ACTION_MASK
 from serving.repeatable import paired
 from trainer.dqn.compiled import Compiled

@@ -32,6 +32,7 @@ class Parts:
         self._rng = np.random.default_rng(settings.seed)
         self._seed = int(self._rng.integers(SEED_LIMIT))
         self._open = ExitStack()
+        self._batches: list[envs.Environments] = []
 
         online = self._network()
         self.learner = Learner(online, self._network(), self._network(), settings)
@@ -66,6 +67,11 @@ class Parts:
                 if playing and not self._plan.log
                 else logged.LogFirst(playing, settings.data.steps)
             )
+
+    def hurry(self) -> None:
+        """Wait only briefly for an environment from now on, since it may hang."""
+        for environments in self._batches:
+            environments.hurry()
 
     def fill_from_log(self) -> None:
         if self._plan.log:
@@ -106,4 +112,5 @@ class Parts:
         made = envs.make_environments(
             plan.interface, conditions, count, threads, plan.actors, plan.cluster
         )
-        return self._open.enter_context(made)
+        self._batches.append(self._open.enter_context(made))
+        return made

@@ -29,9 +29,10 @@ class Session:
     def learn(self) -> float:
         """Bring the run's newest checkpoint to its last step. Returns the seconds in the loop."""
         run = self._run
+        signals: list[int] = []
         run.record(checksums={})
         try:
-            with self._parts.source() as source, deferred_signals() as signals:
+            with self._parts.source() as source, deferred_signals(self._parts.hurry) as signals:
                 started = time.monotonic()
                 self._save()  # a continued run no longer needs its parent
                 self._loop(source, signals)
@@ -39,7 +40,10 @@ class Session:
                 seconds = time.monotonic() - started
         except EnvironmentFault as fault:
             self._save()  # what it did wrong was never stored
-            raise type(fault)(f"{fault} {self._kept()}") from fault
+            message = f"{fault} {self._kept()} The same command continues."
+            if signals:
+                raise Stopped(message, signals[0]) from fault
+            raise EnvironmentFault(message) from fault
         except FloatingPointError as error:
             raise DqnError(
                 f"Training diverged at step {self._step:,}: {error}. {self._kept()} "

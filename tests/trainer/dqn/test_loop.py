@@ -2,20 +2,11 @@ import numpy as np
 import pytest
 
 from pipeline.studies.dqn_ablation_study import SMALL_DQN
-from tests.trainer.dqn.parts import TINY, layout_of, same_arrays, settings_of, trained_loop
+from serving.policy import Policy
+from tests.trainer.parts import TINY, parts_of, rounds, same_arrays, settings_of, trained
 from trainer import envs
-from trainer.dqn.loop import Loop, epsilon
-
-
-def greedy_score(loop):
-    settings = loop.settings
-    with envs.make_environments(layout_of(settings).interface, settings.conditions, 100) as games:
-        states = games.reset(np.arange(100))
-        for _ in range(9):
-            step = games.step(loop.learner.q_values(states).argmax(axis=1))
-            states = step.observation
-    return step.reward.mean()
-
+from trainer.experience.exploration import Explorer, epsilon
+from trainer.runs.training import train
 
 PLAIN = {"preset": "nature2015", "learning.discount": 0.9} | SMALL_DQN
 VARIANTS = {
@@ -23,16 +14,34 @@ VARIANTS = {
     "dueling": {"network.dueling": True},
     "n-step": {"learning.n_step": 3},
     "prioritised": {"replay.priority_exponent": 0.6},
+}
+# Those that change no export learn together, and each head and torso learns alone.
+TOGETHER = {key: value for variant in VARIANTS.values() for key, value in variant.items()}
+TOGETHER |= {"optimizer.weight_decay": 0.01, "exploration.hold": 5, "learning.anneal_steps": 3000}
+VARIANTS = {
+    "plain": {},
+    "together": TOGETHER,
+    "munchausen": {"learning.munchausen": 0.9},
     "c51": {"network.atoms": 51, "network.value_min": -2, "network.value_max": 2}
     | {"optimizer.learning_rate": 0.02},
+    "histogram": {"network.head": "histogram", "network.histogram_max": 3}
+    | {"optimizer.learning_rate": 0.02},
+    "qr": {"network.head": "qr", "network.quantiles": 8},
+    "iqn": {"network.head": "iqn", "network.quantiles": 8},
+    "impala": TOGETHER | {"network.torso": "impala", "network.convolutions": [[8, 3, 1]]},
 }
-VARIANTS["all"] = {key: value for variant in VARIANTS.values() for key, value in variant.items()}
 
 
-@pytest.mark.parametrize("variant", ["plain", *VARIANTS])
-def test_each_variant_learns_catch(variant):
-    loop = trained_loop(settings_of(**PLAIN | VARIANTS.get(variant, {})), 8000)
-    assert greedy_score(loop) >= 0.8  # random play scores about -0.45
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_each_variant_learns_catch_and_runs_in_the_cpp_session(variant, tmp_path):
+    overrides = PLAIN | VARIANTS[variant]
+    policy = Policy(train(home=tmp_path, env="catch", steps=8000, overrides=overrides).model_dir)
+    manifest = policy.manifest
+    with envs.make_environments(manifest.interface, manifest.conditions, 100) as environments:
+        observations = environments.reset(np.arange(100))
+        for _ in range(9):
+            observations, reward, *_ = environments.step(policy(observations)[0])
+    assert reward.mean() >= 0.8  # random play scores about -0.45
 
 
 def test_schedules_count_agent_steps_however_many_emulators_run():
@@ -42,16 +51,13 @@ def test_schedules_count_agent_steps_however_many_emulators_run():
         "exploration.decay_steps": 1000,
         "exploration.end": 0.1,
     }
-    for emulators in (1, 16):
-        settings = settings_of(emulators=emulators, **changes)
-        loop = Loop(layout_of(settings), settings)
+    for emulators, rollout in [(1, 1), (16, 1), (4, 4)]:
+        settings = settings_of(
+            emulators=emulators, acting__rollout=rollout, exploration__hold=1, **changes
+        )
         random_by = {}
-        with envs.make_environments(
-            layout_of(settings).interface, settings.conditions, emulators
-        ) as games:
-            for step in loop.run(games, 2005):
-                random_by[step] = loop.counters.random_actions
-        counters = loop.counters
+        for counters, *_ in rounds(parts_of(settings), 2005):
+            random_by[counters.step] = counters.random_actions
         assert (counters.step, counters.updates, counters.target_copies) == (2005, 257, 4)
         assert random_by[192] == 192
         assert random_by[1200] - 200 == pytest.approx(550, abs=45)
@@ -61,12 +67,11 @@ def test_schedules_count_agent_steps_however_many_emulators_run():
 
 def test_the_target_changes_only_at_its_period_and_the_average_lags():
     settings = settings_of(emulators=10, learning__target_period=400, **TINY)
-    loop = Loop(layout_of(settings), settings)
-    heads = {}
-    with envs.make_environments(layout_of(settings).interface, settings.conditions, 10) as games:
-        for step in loop.run(games, 4000):
-            networks = loop.learner.online, loop.learner.target, loop.learner.average
-            heads[step] = [network.head.kernel.numpy() for network in networks]
+    parts, heads = parts_of(settings), {}
+    for counters, *_ in rounds(parts, 4000):
+        if counters.step in (390, 400, 790, 3800, 4000):
+            state = parts.learner.get_state()
+            heads[counters.step] = [state[f"{name}.6"] for name in ("online", "target", "average")]
     assert not heads[390][1].any()
     assert np.array_equal(heads[790][1], heads[400][0])
     assert not np.array_equal(heads[790][0], heads[400][0])
@@ -83,32 +88,33 @@ def invaders():
     settings = settings.model_copy(
         update={"replay": settings.replay.model_copy(update={"warmup_steps": 5000})}
     )
-    loop, shown = Loop(layout_of(settings), settings), []
-    with envs.make_environments(layout_of(settings).interface, settings.conditions, 2) as games:
-        receive = games.receive
-        games.receive = lambda: shown.append(receive()) or shown[-1]
-        for _ in loop.run(games, 5000):
-            if len(loop.scores) >= 2:
+    parts, shown, scores = parts_of(settings), [], []
+    with parts.source() as source:
+        finish = source.finish
+        source.finish = lambda: shown.extend(move.timestep for move in finish()) or source._moves
+        for _, episodes, _ in parts.loop.run(source, 5000):
+            scores += [episode.score for episode in episodes]
+            if len(scores) >= 2:
                 break
-    return loop, shown
+    return parts, shown, scores
 
 
-def test_scores_are_raw_and_of_whole_games(invaders):
-    loop, shown = invaders
+def test_scores_are_raw_and_of_whole_episodes(invaders):
+    _, shown, reported = invaders
     running, scores = np.zeros(2), []
     for step in shown:
         running += step.reward
         scores += running[step.ended].tolist()
         running[step.ended] = 0
-    assert loop.scores == scores
+    assert reported == scores
     assert max(step.reward.max() for step in shown) >= 5
     assert sum(step.life_lost.sum() for step in shown) >= 3 * len(scores)
 
 
 def test_replay_holds_the_very_stacks_shown_with_clipped_rewards(invaders):
-    loop, shown = invaders
-    slots, _ = loop.replay.sample(3 * loop.counters.step, np.random.default_rng(0))
-    _, _, r_t, discount_t, s_t = loop.replay.transitions(np.unique(slots))
+    parts, shown, _ = invaders
+    slots, _ = parts.replay.sample(6 * len(shown), np.random.default_rng(0))
+    _, _, r_t, discount_t, s_t = parts.replay.transitions(np.unique(slots), 1, 0.99)
     assert np.array_equal(s_t.shape[:1], [2 * len(shown)])
     stored = sorted(zip(map(bytes, s_t), r_t, discount_t > 0, strict=True))
     assert stored == sorted(
@@ -122,17 +128,19 @@ def test_replay_holds_the_very_stacks_shown_with_clipped_rewards(invaders):
     )
 
 
-def test_a_time_limit_bootstraps_from_the_games_own_last_frame():
+def test_a_time_limit_bootstraps_from_the_episodes_own_last_frame():
     settings = settings_of(conditions__max_frames=3, learning__n_step=5, **TINY)
-    loop = trained_loop(settings, 96)
-    s_tm1, _, _, discount_t, s_t = loop.replay.transitions(loop.replay.sample(200, loop.rng)[0])
+    replay = trained(settings, 96).replay
+    slots, _ = replay.sample(200, np.random.default_rng(0))
+    s_tm1, _, _, discount_t, s_t = replay.transitions(slots, 5, 0.99)
     rows_tm1, rows_t = (states[..., 0].max(axis=2).argmax(axis=1) for states in (s_tm1, s_t))
     assert set(rows_t) == {3}
     assert discount_t == pytest.approx(0.99 ** (3 - rows_tm1))
 
 
-def test_a_seed_fixes_the_run_and_two_seeds_share_no_game():
-    loops = [trained_loop(settings_of("CartPole-v1", seed=seed, **TINY), 400) for seed in (0, 0, 1)]
+def test_a_seed_fixes_the_run_and_two_seeds_share_no_episode():
+    options = TINY | {"acting.rollout": 3}  # in a thread beside the learner
+    loops = [trained(settings_of("CartPole-v1", seed=seed, **options), 900) for seed in (0, 0, 1)]
     assert same_arrays(loops[0].learner.get_state(), loops[1].learner.get_state())
     starts = [{bytes(state) for state in loop.replay.states(np.arange(16))} for loop in loops]
     assert len(starts[0]) == 16
@@ -150,8 +158,35 @@ def test_the_lectures_dqn_trains_on_all_18_actions():
         replay__warmup_steps=100,
         replay__capacity=1000,
     )
-    loop = trained_loop(settings, 120)
-    assert (loop.counters.updates, loop.counters.target_copies) == (5, 1)
-    q_values = loop.learner.q_values(loop.probe[:1])
+    parts = trained(settings, 120)
+    assert (parts.loop.counters.updates, parts.loop.counters.target_copies) == (5, 1)
+    q_values = parts.player.q_values(parts.replay.states(np.arange(1)))
     assert q_values.shape == (1, 18)
     assert np.isfinite(q_values).all()
+
+
+def test_weight_decay_shrinks_kernels_by_the_rate_and_nothing_else():
+    # Without rewards there is no gradient, so decay is all that happens.
+    options = {"conditions__max_frames": 3, "optimizer__learning_rate": 1e-3, **TINY}
+    parts = parts_of(settings_of(optimizer__weight_decay=2, **options))
+    before = parts.learner.get_state()
+    list(rounds(parts, 200 + 100 * 16))
+    after = parts.learner.get_state()
+    assert after["online.2"] == pytest.approx(before["online.2"] * 0.998**100, rel=1e-4)
+    assert (after["online.4"] == 1).all()  # the layer normalisation's gain
+
+
+def test_a_random_action_is_held_for_zeta_2_steps():
+    settings = settings_of(emulators=1000, replay__warmup_steps=0, exploration__hold=3)
+    explorer = Explorer(settings, 10**6, False, np.random.default_rng(0))
+    first, *later = (explorer.draw(0).actions for _ in range(4))
+    one, two = 6 / np.pi**2, 6 / np.pi**2 / 4
+    still_held = [(actions == first).mean() for actions in later]
+    assert still_held == pytest.approx([1 - one, 1 - one - two, 0], abs=0.04)
+
+
+def test_clipping_that_hides_every_difference_is_said(monkeypatch):
+    said = []
+    monkeypatch.setattr("dqn_core.progress.log.warning", said.append)
+    trained(settings_of("skiing", emulators=2, network__linear=True, **TINY), 220)
+    assert "clip_rewards=false" in said[0]

@@ -3,37 +3,29 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from serving.contract import Interface
-from tests.trainer.dqn.parts import layout_of, settings_of
+from tests.trainer.parts import layout_of, made_up_layout, settings_of
 from trainer.envs import Timestep
 from trainer.experience.replay import Replay
+from trainer.experience.sizes import ring_size, slot_bytes
 from trainer.experience.sum_tree import SumTree
-from trainer.runs.capacity import ring_size, slot_bytes
-from trainer.states import StateLayout
 
 DISCOUNT = 0.5
 
 
 def make_replay(stacked=True, **changes):
-    interface = Interface(
-        env="counter",
-        atari=stacked,
-        frame_skip=1,
-        full_action_space=False,
-        actions=("a", "b", "c"),
-        observation_shape=(4, 4, 4),
-        observation_dtype="uint8",
-    )
-    changes = {"replay__warmup_steps": 0, "learning__discount": DISCOUNT} | changes
-    return Replay(StateLayout(interface), settings_of("pong", **changes))
+    layout = made_up_layout((4, 4, 4), "uint8", atari=stacked)
+    settings = settings_of("pong", **{"replay__warmup_steps": 0, "learning__n_step": 5} | changes)
+    replay = Replay(layout, settings)
+    replay.folded = lambda slots: replay.transitions(slots, settings.learning.n_step, DISCOUNT)
+    return replay
 
 
 class Naive:
-    """Plays random games into a replay, and keeps each game whole as the reference."""
+    """Plays random episodes into a replay, and keeps each episode whole as the reference."""
 
     def __init__(self, replay, emulators, seed, ending=0.15):
         self.replay, self.rng, self.ending = replay, np.random.default_rng(seed), ending
-        self.games, self.playing, self.shown = [], [None] * emulators, 0
+        self.episodes, self.playing, self.shown = [], [None] * emulators, 0
         self.begin(np.arange(emulators))
 
     def state_after(self, stack):
@@ -45,44 +37,50 @@ class Naive:
         for emulator in emulators:
             first = self.state_after(np.zeros((4, 4, 4), np.uint8))
             self.playing[emulator] = {"states": [first], "steps": [], "serials": [self.shown - 1]}
-            self.games.append(self.playing[emulator])
+            self.episodes.append(self.playing[emulator])
         self.replay.begin(emulators, np.stack([self.playing[e]["states"][0] for e in emulators]))
 
     def step(self):
         count = len(self.playing)
         actions, rewards = self.rng.integers(3, size=count), self.rng.integers(-3, 4, count)
         terminated, cut, life_lost = self.rng.random((3, count)) < self.ending
-        for index, game in enumerate(self.playing):
-            game["states"].append(self.state_after(game["states"][-1]))
-            game["serials"].append(self.shown - 1)
-            game["steps"].append(
+        for index, episode in enumerate(self.playing):
+            episode["states"].append(self.state_after(episode["states"][-1]))
+            episode["serials"].append(self.shown - 1)
+            episode["steps"].append(
                 (actions[index], rewards[index], terminated[index], life_lost[index])
             )
-            game["over"] = terminated[index] or cut[index]
-        states = np.stack([game["states"][-1] for game in self.playing])
+            episode["over"] = terminated[index] or cut[index]
+        states = np.stack([episode["states"][-1] for episode in self.playing])
         step = Timestep(states, rewards, terminated, cut & ~terminated, life_lost)
         self.replay.add(actions, step)
         if step.ended.any():
             self.begin(np.flatnonzero(step.ended))
 
-    def transitions(self, n, clip, lives, oldest, history, all_over=False):
+    def transitions(self, n, clip, lives, oldest, history, all_over=False, lost=()):
         """Each transition that can be sampled, by the bytes of its first state."""
         found = {}
-        for game in self.games:
-            for start in range(len(game["steps"])):
-                whole = all_over or game["over"] or start + n <= len(game["steps"])
-                if not whole or game["serials"][max(start - history, 0)] < oldest:
+        for episode in self.episodes:
+            for start in range(len(episode["steps"])):
+                whole = all_over or episode["over"] or start + n <= len(episode["steps"])
+                if not whole or episode["serials"][max(start - history, 0)] < oldest:
+                    continue
+                if any(
+                    one in lost for one in episode["serials"][max(start - history, 0) : start + 2]
+                ):
                     continue
                 total, left, end = 0.0, 1.0, start
-                for _, reward, terminated, life_lost in game["steps"][start : start + n]:
+                for _, reward, terminated, life_lost in episode["steps"][start : start + n]:
+                    if episode["serials"][end + 1] in lost:
+                        break
                     total += left * (np.sign(reward) if clip else reward)
                     left, end = left * DISCOUNT, end + 1
                     if terminated or (lives and life_lost):
                         left = 0.0
                         break
-                last = game["states"][end].tobytes()
-                found[game["states"][start].tobytes()] = (
-                    game["steps"][start][0],
+                last = episode["states"][end].tobytes()
+                found[episode["states"][start].tobytes()] = (
+                    episode["steps"][start][0],
                     total,
                     left,
                     last,
@@ -95,7 +93,7 @@ def contents(replay):
     if not replay.ready:
         return {}
     slots, _ = replay.sample(3 * replay.size, np.random.default_rng(0))
-    rows = zip(*replay.transitions(np.unique(slots)), strict=True)
+    rows = zip(*replay.folded(np.unique(slots)), strict=True)
     return {s.tobytes(): (a, r, discount, s_t.tobytes()) for s, a, r, discount, s_t in rows}
 
 
@@ -110,7 +108,7 @@ def contents(replay):
     flags=st.tuples(st.booleans(), st.booleans(), st.booleans()),
     seed=st.integers(0, 1000),
 )
-def test_replay_agrees_with_whole_games_kept_naively(
+def test_replay_agrees_with_whole_episodes_kept_naively(
     emulators, n, capacity, new_capacity, steps, ending, flags, seed
 ):
     stacked, clip, lives = flags
@@ -127,7 +125,7 @@ def test_replay_agrees_with_whole_games_kept_naively(
     history, oldest = 3 * stacked, naive.shown - replay.size
     assert contents(replay) == naive.transitions(n, clip, lives, oldest, history)
 
-    # Restored, even at another size, it holds the same, with the games in progress cut off.
+    # Restored, even at another size, it holds the same, with the episodes in progress cut off.
     restored = make_replay(stacked, replay__capacity=new_capacity, **options)
     middle = (replay.first + replay.count) // 2
     bounds = [(replay.first, middle), (middle, replay.count)]
@@ -135,9 +133,18 @@ def test_replay_agrees_with_whole_games_kept_naively(
     oldest = max(oldest, naive.shown - restored.size)
     assert contents(restored) == naive.transitions(n, clip, lives, oldest, history, all_over=True)
 
+    # Without a chunk it holds all that does not touch that chunk, also after a second restore.
+    kept = bounds[seed % 2]
+    holed, again = (make_replay(stacked, replay__capacity=new_capacity, **options) for _ in "12")
+    holed.set_state(replay.get_state(), [(kept[0], replay.chunk(*kept))])
+    again.set_state(holed.get_state(), [(holed.first, holed.chunk(holed.first, holed.count))])
+    lost = range(*bounds[1 - seed % 2])
+    expected = naive.transitions(n, clip, lives, oldest, history, all_over=True, lost=lost)
+    assert contents(holed) == contents(again) == expected
+
 
 @pytest.mark.parametrize(("terminated", "discount"), [(True, 0.0), (False, DISCOUNT)])
-def test_three_steps_stop_at_a_game_that_ends_after_one(terminated, discount):
+def test_three_steps_stop_at_an_episode_that_ends_after_one(terminated, discount):
     replay = make_replay(False, emulators=1, learning__n_step=3, learning__clip_rewards=False)
     state = [np.full((1, 4, 4, 4), value, np.uint8) for value in range(4)]
     no, one = np.array([False]), np.array([0])
@@ -173,8 +180,8 @@ def test_without_replay_a_batch_is_the_newest_transitions():
     for _ in range(700):
         naive.step()
     slots, _ = replay.sample(4, np.random.default_rng(0))
-    newest = [game["states"][at] for at in (-3, -2) for game in naive.playing]
-    assert np.array_equal(replay.transitions(slots).s_tm1, newest)
+    newest = [episode["states"][at] for at in (-3, -2) for episode in naive.playing]
+    assert np.array_equal(replay.folded(slots).s_tm1, newest)
 
 
 @given(st.lists(st.sampled_from([0.0, 1e-9, 0.3, 7.0]), min_size=2, max_size=40).filter(any))
@@ -192,4 +199,4 @@ def test_a_million_atari_steps_take_under_7_2_gb():
     small = settings_of("pong", preset="nips2013", replay__capacity=1000)
     replay = Replay(layout_of(small), small)
     arrays = [*replay._slots.values(), replay._next, replay._tree._nodes]
-    assert sum(array.nbytes for array in arrays) == replay.size * replay.slot_bytes
+    assert sum(array.nbytes for array in arrays) == replay.size * slot_bytes(layout_of(small))

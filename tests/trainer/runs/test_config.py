@@ -40,8 +40,9 @@ def test_a_file_as_people_save_it_gives_the_same_run(tmp_path, saved):
         (b"[learning]\ndiscount = 0,99\n", "line 2"),
         (b"format_version = 9\n", "format version 9"),
         (b"#" * 1_000_001, "no settings file"),
+        (b"# nothing yet\n", "holds no settings"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_file_that_cannot_be_read_names_the_cause(tmp_path, saved, cause):
     (tmp_path / "run.toml").write_bytes(saved)
@@ -69,7 +70,11 @@ def test_a_file_that_cannot_be_read_names_the_cause(tmp_path, saved, cause):
         ("--set network.value_min=10", ["network.value_min", "network.value_max"]),
         ("--env CartPole-v1 --set conditions.sticky_actions=0.25", ["conditions.sticky_actions"]),
         ("--env Pendulum-v1", ["Discrete"]),
-        ("--env FrozenLake-v1", ["FlattenObservation"]),
+        ("--set network.pixel_gain=1e300", ["network.pixel_gain"]),
+        ("--set network.head=quantiles", ["network.head", "qr"]),
+        ("--set network.torso=no_such_file:torso", ["no_such_file"]),
+        ("--target-score 5 --set validation.period=0", ["validation.period"]),
+        ("--data missing.csv", ["missing.csv"]),
         ("--env no_such_package:Game-v0", ["no_such_package"]),
         ("--set replay.capacity=1e9", ["GB", "replay.capacity"]),
         ("--run-id ../outside", ["run id"]),
@@ -108,8 +113,26 @@ def test_the_default_run_id_follows_the_recipe_alone(tmp_path):
 def test_stored_settings_read_back_and_serve_as_a_settings_file(tmp_path, preset, env):
     settings = config.resolve({"env": env, "preset": preset})
     (tmp_path / "config.toml").write_text(config.dump(settings))
-    assert config.load(tmp_path / "config.toml") == settings
+    assert config.load(config.dump(settings), "It") == settings
     assert config.resolve(config.read(tmp_path / "config.toml")) == settings
+
+
+def test_a_setting_takes_effect_whatever_the_preset_has_beside_it():
+    def resolved(key, value):
+        return config.resolve({key: value})
+
+    assert resolved("network.atoms", 51).network.head_name == "c51"
+    assert resolved("learning.loss", "huber").network.head_name == "scalar"
+    assert resolved("learning.discount", 0.9).learning.anneal_steps == 0
+
+
+def test_arguments_keep_their_spelling_and_make_another_run(tmp_path):
+    plain = plan(home=tmp_path, env="FrozenLake-v1")
+    other = plan(home=tmp_path, env="FrozenLake-v1", env_args={"map_name": "8x8"})
+    assert other.run.id != plain.run.id
+    assert other.layout.parts[0].encoded_shape == (64,)
+    typed = {"Conditions": {"Env-Args": {"maxSpeed": {"a.b": 1}}}}
+    assert config.changes(typed) == {"conditions.env_args.maxSpeed": {"a.b": 1}}
 
 
 def test_help_and_refusals_load_no_tensorflow(tmp_path):

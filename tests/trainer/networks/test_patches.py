@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.trainer.dqn.parts import layout_of, settings_of
+from tests.trainer.parts import layout_of, settings_of
 from trainer import envs
 from trainer.dqn.backend import tf
 from trainer.networks import patches
@@ -24,6 +24,7 @@ def observations():
     ("preset", "changes", "shared"),
     [
         ("fast", {}, 3),
+        ("fast", {"network__torso": "impala"}, 0),
         ("nature2015", {}, 3),
         ("nips2013", {"network__atoms": 5}, 2),
         ("nature2015", {"network__convolutions": [[3, 4, 4], [5, 4, 2], [4, 1, 1]]}, 1),  # pads
@@ -34,21 +35,25 @@ def observations():
 def test_values_and_gradients_are_the_plain_layers(observations, preset, changes, shared):
     settings = settings_of("breakout", preset=preset, **changes)
     network, rng = QNetwork(layout_of(settings), settings.network), np.random.default_rng(1)
-    states = network.to_states(tf.constant(observations))
-    network.calibrate(states.numpy())
+    (states,) = network.to_states([tf.constant(observations)])
+    network.calibrate([states.numpy()])
     for weight in network.trainable_weights:
         weight.assign_add(rng.normal(0, 0.02, weight.shape).astype("f4"))
-    centred = network.centred(states)
-    assert len(patches.suited(network.torso, centred.shape)) == shared
 
-    def results(training):
+    def results(states):
         with tf.GradientTape() as tape:
-            outputs = network.outputs(centred, training)
+            outputs = network.outputs(network.centred([states]))
             loss = tf.reduce_sum(tf.sin(outputs))
         return [outputs, *tape.gradient(loss, network.trainable_weights)]
 
-    compiled = tf.function(results, autograph=False)
-    for ours, plain in zip(compiled(True), results(False), strict=True):
+    assert len(patches.suited(network.torso.layers, states.shape)) == shared
+    # Only a batch of known size shares patches.
+    any_size = tf.TensorSpec([None, *states.shape[1:]], states.dtype)
+    sharing, not_sharing = (
+        tf.function(results, input_signature=signature, autograph=False)
+        for signature in (None, [any_size])
+    )
+    for ours, plain in zip(sharing(states), not_sharing(states), strict=True):
         largest = np.abs(plain).max()
         assert largest > 0
         np.testing.assert_allclose(ours, plain, rtol=0, atol=1e-4 * largest)

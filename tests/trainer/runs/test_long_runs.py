@@ -11,9 +11,8 @@ import pytest
 
 from dqn_core.errors import BadInput, DqnError
 from serving.contract import Manifest
-from tests.trainer.dqn.parts import TINY, layout_of, play, same_arrays, settings_of, trained_loop
-from trainer.dqn.loop import Loop
-from trainer.runs import checkpoint
+from tests.trainer.parts import TINY, parts_of, play, same_arrays, settings_of
+from trainer.runs import checkpoint, upkeep
 from trainer.runs.checkpoint import Checkpoints
 from trainer.runs.folder import Run
 from trainer.runs.training import export_run, train
@@ -52,27 +51,25 @@ def home(twice_trained, tmp_path):
 
 def test_everything_comes_back_exactly_and_two_resumes_agree(tmp_path):
     settings, run = settings_of(**SMALL), Run(tmp_path, "a")
-    loop = trained_loop(settings, 16 * 9 * 6)  # every game has just ended
-    Checkpoints(run, loop).save()
-    resumed = [Loop(layout_of(settings), settings) for _ in range(2)]
+    parts = play(parts_of(settings, run), 16 * 9 * 6)  # every episode has just ended
+    parts.save(Checkpoints(run, slot_bytes=141))
+    resumed = [parts_of(settings, run) for _ in range(2)]
     for copy in resumed:
-        Checkpoints(run, copy).restore(run)
-        assert copy.counters == loop.counters
-        assert copy.rng.bit_generator.state == loop.rng.bit_generator.state
-        assert copy.mean_max_q() == loop.mean_max_q()
-        assert same_arrays(copy.learner.get_state(), loop.learner.get_state())
-        assert same_arrays(copy.replay.get_state(), loop.replay.get_state())
-    first, *others = (play(one, 1200).learner.get_state() for one in [loop, *resumed])
+        assert copy.restore(run, checkpoint.newest_whole(run))
+        assert copy.loop.get_state() == parts.loop.get_state()
+        assert copy.learner.mean_max_q() == parts.learner.mean_max_q()
+        assert same_arrays(copy.learner.get_state(), parts.learner.get_state())
+        assert same_arrays(copy.replay.get_state(), parts.replay.get_state())
+    first, *others = (play(one, 1200).learner.get_state() for one in [parts, *resumed])
     assert all(same_arrays(first, other) for other in others)
 
 
 def test_a_checkpoint_writes_only_new_steps_and_the_disk_stays_flat(tmp_path):
-    settings, run = settings_of(**SMALL), Run(tmp_path, "a")
-    loop = Loop(layout_of(settings), settings)
-    checkpoints, written, stored = Checkpoints(run, loop), {}, []
+    run = Run(tmp_path, "a")
+    parts = parts_of(settings_of(**SMALL), run)
+    checkpoints, written, stored = Checkpoints(run, slot_bytes=141), {}, []
     for steps in range(160, 3201, 160):
-        play(loop, steps)
-        checkpoints.save()
+        play(parts, steps).save(checkpoints)
         files = {path.name: path.stat() for path in run.replay.iterdir()}
         assert len(files.keys() - written.keys()) == 1
         assert all(written.get(k, v).st_mtime_ns == v.st_mtime_ns for k, v in files.items())
@@ -96,6 +93,14 @@ def test_metrics_reach_the_file_tensorboard_and_the_export(home):
         assert events.Scalars(key)[-1].value == pytest.approx(last[key])
     curve = (run.model / "assets.extra/learning_curve.jsonl").read_text().splitlines()
     assert json.loads(curve[-1])["mean_max_q"] == pytest.approx(last["mean_max_q"], rel=1e-4)
+
+
+def test_a_callback_gets_each_row(home):
+    seen = []
+    train_catch(home, 2100, callback=seen.append)
+    stored = rows(Run(home, "a"))[2:]
+    assert [row["step"] for row in seen] == [2004, 2100]
+    assert all(ours.items() < theirs.items() for ours, theirs in zip(seen, stored, strict=True))
 
 
 def test_a_finished_run_is_not_trained_again(home):
@@ -123,14 +128,27 @@ def flip_a_byte(path):
     path.write_bytes(content)
 
 
+def flip_both(run):
+    for path in checkpoint.twins(run.checkpoints / "000000001300", "arrays.npz"):
+        flip_a_byte(path)
+
+
+def change_the_step(run):
+    for path in checkpoint.twins(run.checkpoints / "000000001300", "checkpoint.json"):
+        path.write_text(path.read_text().replace('"step": 1300', '"step": 300'))
+
+
 @pytest.mark.parametrize(
     "damage",
     [
         lambda run: (run.checkpoints / "000000001300/arrays.npz").write_bytes(b"PK"),
-        lambda run: flip_a_byte(max(run.replay.iterdir())),
+        lambda run: run.state_files[0].write_text("{"),
+        lambda run: run.metrics.write_text(run.metrics.read_text() + '{"stop": 1300}\n'),
+        flip_both,
+        change_the_step,
     ],
 )
-def test_a_torn_checkpoint_gives_way_to_the_last_whole_one(home, damage):
+def test_a_damaged_file_gives_way_to_its_copy_or_the_last_whole_checkpoint(home, damage):
     run = Run(home, "a")
     before = model_id(run)
     damage(run)
@@ -142,9 +160,32 @@ def test_a_torn_checkpoint_gives_way_to_the_last_whole_one(home, damage):
     assert [row["step"] for row in rows(run)] == [1000, 1300]
 
 
+def test_the_weights_go_on_with_the_replay_that_is_left(home):
+    run = Run(home, "a")
+    flip_a_byte(min(run.replay.iterdir()))
+    assert len(upkeep.damage(run)) == 1
+    train_catch(home, 1332)
+    assert rows(run)[-1]["updates"] == (1332 - 200) // 16
+    assert len(upkeep.mend(run)) == 1
+    assert not upkeep.damage(run)
+
+
+def test_a_checkpoint_that_cannot_be_read_costs_no_chunk(home, monkeypatch):
+    def fail(file, folder):
+        raise OSError(errno.EIO, "Input/output error")
+
+    run = Run(home, "a")
+    before = set(run.checkpoints.rglob("*"))
+    monkeypatch.setattr(checkpoint, "read_saved", fail)
+    Checkpoints(run, slot_bytes=141).sweep(1300)
+    with pytest.raises(OSError, match="Input/output"):
+        train_catch(home, 2000)
+    assert set(run.checkpoints.rglob("*")) == before
+
+
 def test_without_a_whole_checkpoint_nothing_starts_afresh(home):
     run = Run(home, "a")
-    for path in run.checkpoints.glob("0*/checkpoint.json"):
+    for path in run.checkpoints.rglob("checkpoint.json"):
         path.write_text("{")
     with pytest.raises(DqnError, match=r"no whole checkpoint.*1,300 is damaged"):
         train_catch(home, 2000)
@@ -162,7 +203,11 @@ def test_a_newer_checkpoint_is_refused_and_kept(home):
     assert path.exists()
 
 
-def test_after_a_full_disk_the_same_command_continues(home, monkeypatch):
+@pytest.mark.parametrize("replay_dropped", [False, True])
+def test_after_a_full_disk_the_same_command_continues(home, monkeypatch, replay_dropped):
+    if replay_dropped:
+        shutil.rmtree(Run(home, "a").replay)
+
     def fill_up(path, arrays):
         path.write_bytes(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
