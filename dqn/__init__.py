@@ -3,18 +3,22 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dqn import _shadows  # noqa: F401
 from dqn_core.errors import BadInput, DqnError, Stopped
 from dqn_core.files import home_dir
+from pipeline.convert import convert
 from pipeline.doctor import doctor
-from pipeline.evaluation import Evaluation, RandomPolicy, evaluate
+from pipeline.estimation import estimate, write_estimate_report
+from pipeline.evaluation import Evaluation, RandomPolicy, RulePolicy, evaluate
 from pipeline.play import play
 from pipeline.release.gate import publish
 from pipeline.release.prune import prune
+from pipeline.release.repair import repair
 from pipeline.release.status import status
 from pipeline.report import write_report as report
 from pipeline.run import run
 from pipeline.studies import study
-from serving.client import Client
+from serving.client import AsyncClient, Client, ServerError
 from serving.contract import Conditions
 from serving.frames import FrameStacker
 from serving.registry import Change, Registry
@@ -25,8 +29,10 @@ from trainer.runs.training import train
 
 if TYPE_CHECKING:
     from serving.policy import Policy
+    from trainer import classic
 
 __all__ = [
+    "AsyncClient",
     "BadInput",
     "Client",
     "Conditions",
@@ -35,22 +41,29 @@ __all__ = [
     "FrameStacker",
     "Policy",
     "RandomPolicy",
+    "RulePolicy",
     "Server",
+    "ServerError",
     "Stopped",
+    "classic",
+    "convert",
     "describe",
     "doctor",
+    "estimate",
     "evaluate",
     "export",
     "play",
     "prune",
     "publish",
     "release",
+    "repair",
     "report",
     "rollback",
     "run",
     "status",
     "study",
     "train",
+    "write_estimate_report",
 ]
 
 
@@ -71,4 +84,8 @@ def __getattr__(name: str) -> Any:
         from serving.policy import Policy
 
         return Policy
+    if name == "classic":  # it loads Numba
+        from trainer import classic
+
+        return classic
     raise AttributeError(f"module 'dqn' has no attribute {name!r}")

@@ -28,8 +28,6 @@ CHECKSUMS_FILE = "assets.extra/checksums.json"
 # Optional. One JSON object a line, with `step` and any of `score`, `mean_max_q` and `loss`.
 CURVE_FILE = "assets.extra/learning_curve.jsonl"
 
-FRAME_SIZE, FRAME_STACK, FRAME_SKIP = 84, 4, 4
-
 
 Dtype = Literal["uint8", "float32", "int64"]
 

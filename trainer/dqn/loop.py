@@ -23,6 +23,8 @@ class Counters(BaseModel):
     random_actions: int = 0
     learn_from: int = 0
     """The step at which the replay is warm."""
+    exploration_delay: int = 0
+    """The steps for which epsilon's decay has waited for a reward."""
 
 
 class Round(NamedTuple):
@@ -48,7 +50,9 @@ class Loop:
         while counters.step < last_step:
             # With probability epsilon a random action, otherwise the best one. Execute it.
             # The emulators work while the network learns.
-            length = source.begin(counters.step, last_step - counters.step)
+            length = source.begin(
+                counters.step, last_step - counters.step, counters.exploration_delay
+            )
             updates = []
             for step in range(counters.step + 1, counters.step + length + 1):
                 since_warm = step - counters.learn_from
@@ -63,7 +67,7 @@ class Loop:
                     self._learner.copy_to_target()
                     counters.target_copies += 1
                 self._learner.track_average(step)
-            counters.step += length
+            self._advance(length)
             for slots, update in updates:
                 replay.prioritise(slots, update.priorities.numpy())
             # Observe the reward and the next state, and store the transition.
@@ -79,6 +83,13 @@ class Loop:
     def set_state(self, state: dict[str, Any]) -> None:
         self.counters = Counters(**state["counters"])
         self._rng.bit_generator.state = state["rng"]
+
+    def _advance(self, steps: int) -> None:
+        counters = self.counters
+        waiting = self._settings.exploration.waits_for_reward and not self._replay.informative
+        if waiting and counters.step >= counters.learn_from:
+            counters.exploration_delay += steps
+        counters.step += steps
 
     def _update(self, step: int) -> tuple[np.ndarray, Update]:
         replay, learner = self._replay, self._learner

@@ -9,8 +9,8 @@ from ale_py import ALEInterface, LoggerMode, roms
 from ale_py.vector_env import AtariVectorEnv
 
 from dqn_core.errors import BadInput
-from serving.contract import FRAME_SIZE, FRAME_SKIP, FRAME_STACK, Conditions, Interface
-from serving.frames import push_frame
+from serving.contract import Conditions, Interface
+from serving.frames import FRAME_SIZE, FRAME_SKIP, FRAME_STACK, push_frame
 from trainer.envs.batch import Environments, Timestep
 
 ALEInterface.setLoggerMode(LoggerMode.Error)

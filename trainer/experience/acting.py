@@ -44,11 +44,12 @@ class Acting:
         self._scores, self._lengths = np.zeros(count), np.zeros(count, int)
         return self._states
 
-    def begin(self, step: int, most: int) -> int:
+    def begin(self, step: int, most: int, delay: int) -> int:
         count = self._environments.count
         stop = step + min(count * self._settings.acting.rollout, most)
         draws = [
-            (self._explorer.draw(at), min(count, stop - at)) for at in range(step, stop, count)
+            (self._explorer.draw(at - delay), min(count, stop - at))
+            for at in range(step, stop, count)
         ]
         self._player.refresh()
         self._moves: list[Move] = []

@@ -59,7 +59,8 @@ class Explorer:
             return drawn
         starting = drawn.explore & (self._steps_left <= 0)
         self._held = np.where(starting, drawn.actions, self._held)
-        self._steps_left[starting] = np.minimum(self._rng.zipf(2, starting.sum()), longest)
+        lengths = self._rng.zipf(self._settings.exploration.hold_exponent, starting.sum())
+        self._steps_left[starting] = np.minimum(lengths, longest)
         holding = self._steps_left > 0
         self._steps_left -= holding
         return drawn._replace(explore=holding, actions=self._held)

@@ -38,13 +38,13 @@ class LogFirst:
     def start(self, step: int) -> np.ndarray:
         return self._then.start(step) if self._then else np.zeros(0)
 
-    def begin(self, step: int, most: int) -> int:
+    def begin(self, step: int, most: int, delay: int) -> int:
         if not self._then:
             return min(ROUND, most)
         if step < self._until:
             return min(ROUND, most, self._until - step)
         self._playing = self._then
-        return self._playing.begin(step, most)
+        return self._playing.begin(step, most, delay)
 
     def finish(self) -> list[Move]:
         return self._playing.finish() if self._playing else []

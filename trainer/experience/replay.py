@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from serving.contract import FRAME_STACK
+from serving.frames import FRAME_STACK
 from trainer.envs import Timestep
 from trainer.experience.sizes import longest_n, ring_size
 from trainer.experience.sum_tree import SumTree
@@ -53,6 +53,9 @@ class Replay:
         # A slot has weight while the transition that starts from it can be sampled.
         self._tree = SumTree(size)
         self._max_weight = 1.0
+        self._only_reward: float | None = None
+        self.informative = False
+        """Whether two ways to play could have earned different returns, by what it was given."""
 
     @property
     def ready(self) -> bool:
@@ -74,6 +77,7 @@ class Replay:
             ending=TERMINATED * step.terminated + LIFE_LOST * step.life_lost,
         )
         self._next[before % self.size] = serials
+        self._notice(step.reward, step.terminated)
         # A transition is whole n steps after it starts, or when its episode ends.
         earlier = _walk(self._slots["previous"], before, self._longest_n)
         earlier[~step.ended, :-1] = NONE
@@ -98,6 +102,7 @@ class Replay:
             ending=TERMINATED * terminated,
         )
         self._next[previous[follows] % self.size] = serials[follows]
+        self._notice(rewards[follows], terminated[follows])
         self._tree.set(previous[follows] % self.size, self._max_weight)
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -189,7 +194,19 @@ class Replay:
         else:
             weights = np.ones(len(slots))
         self._tree.set(slots, weights * (self._next[slots] != NONE))
+        stepped = slots[previous != NONE]
+        self._notice(self._slots["reward"][stepped], self._slots["ending"][stepped] & TERMINATED)
         self._retire(serials[~linked & (previous != NONE)], self._history)
+
+    def _notice(self, rewards: np.ndarray, terminated: np.ndarray) -> None:
+        if self.informative or not len(rewards):
+            return
+        rewards = rewards.astype(np.float32)
+        if self._only_reward is None:
+            self._only_reward = rewards[0]
+        # Where every step pays the same, an ending still tells, unless that is nothing.
+        ending_tells = self._only_reward != 0 and terminated.any()
+        self.informative = bool(ending_tells or (rewards != self._only_reward).any())
 
     def _append(self, states: np.ndarray, **columns: object) -> np.ndarray:
         serials = self.count + np.arange(len(states))

@@ -1,6 +1,6 @@
 """How large a replay is, known before one is made."""
 
-from serving.contract import FRAME_STACK
+from serving.frames import FRAME_STACK
 from trainer.settings.schema import Settings
 from trainer.states import StateLayout
 

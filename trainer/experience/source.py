@@ -27,8 +27,11 @@ class Source(Protocol):
     def start(self, step: int) -> np.ndarray:
         """The state in which each emulator starts."""
 
-    def begin(self, step: int, most: int) -> int:
-        """Set off a round of at most `most` agent steps. Returns how many it has."""
+    def begin(self, step: int, most: int, delay: int) -> int:
+        """Set off a round of at most `most` agent steps, and return how many it has.
+
+        Its exploration is that of `delay` steps earlier.
+        """
 
     def finish(self) -> list[Move]:
         """Wait for the round."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from serving.contract import FRAME_STACK
+from serving.frames import FRAME_STACK
 from trainer.networks.backend import tf
 from trainer.settings.schema import NetworkSettings
 from trainer.states import PartLayout
@@ -78,9 +78,10 @@ class Preprocessor:
         """Each element's code, one after another."""
         first, counts = np.array(self.part.categories).T
         elements = tf.reshape(tf.cast(states, tf.int64), [-1, len(counts)])
-        element_of = np.repeat(np.arange(len(counts)), counts)
-        value_of = np.concatenate([np.arange(a, a + n) for a, n in zip(first, counts, strict=True)])
-        return tf.cast(tf.gather(elements, element_of, axis=1) == value_of, tf.float32)
+        widest = counts.max()
+        codes = tf.reshape(tf.one_hot(elements - first, widest), [-1, len(counts) * widest])
+        used = np.arange(widest) < counts[:, None]
+        return codes if used.all() else tf.gather(codes, np.flatnonzero(used), axis=1)
 
 
 def shifted(images: tf.Tensor, share: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:

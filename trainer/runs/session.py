@@ -119,10 +119,10 @@ class Session:
         self._write_row(evaluation=score)
 
     def _write_row(self, evaluation: float | None = None) -> None:
-        values = self._parts.loop.counters.model_dump(exclude={"learn_from"}) | {
-            "epsilon": float(epsilon(self._settings, self._step))
-            if self._settings.simulated
-            else None,
+        counters = self._parts.loop.counters
+        exploring = epsilon(self._settings, counters.step - counters.exploration_delay)
+        values = counters.model_dump(exclude={"learn_from", "exploration_delay"}) | {
+            "epsilon": float(exploring) if self._settings.simulated else None,
             "mean_max_q": self._parts.learner.mean_max_q(),
             "evaluation": evaluation,
         }

@@ -165,7 +165,11 @@ class ExplorationSettings(Record):
     highest_end: Share = 0.0
     """Above `end`, each emulator ends at a share of its own, from `end` up to this, as in Ape-X."""
     hold: Count = Field(1, ge=1, le=10_000)
-    """The most steps for which a random action is held. The length is drawn from zeta(2)."""
+    """The most steps for which a random action is held."""
+    hold_exponent: Real = Field(2.0, ge=1.01, le=100)
+    """Of the zeta distribution from which that length is drawn. Lower holds for longer."""
+    waits_for_reward: bool = False
+    """Start the decay only once the rewards have shown that what is done matters."""
 
 
 class ActingSettings(Record):

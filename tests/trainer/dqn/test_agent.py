@@ -54,7 +54,9 @@ def test_td_errors(changes, errors):
 def test_an_illegal_action_is_never_bootstrapped_from():
     agent, *_ = table_agent(ONLINE, TARGET)
     experience = batch([1], [1], [0.5], [[True] * 3], [[True, False, True]])
-    assert agent._loss(experience, weights=tf.ones(1)).extra == pytest.approx(1 + 0.5 * 4 - 2)
+    assert agent._loss(experience, weights=tf.ones(1)).extra.numpy() == pytest.approx(
+        [1 + 0.5 * 4 - 2]
+    )
 
 
 def test_munchausen_adds_the_log_chance_and_bootstraps_softly():

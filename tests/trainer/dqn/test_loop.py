@@ -185,6 +185,13 @@ def test_a_random_action_is_held_for_zeta_2_steps():
     assert still_held == pytest.approx([1 - one, 1 - one - two, 0], abs=0.04)
 
 
+@pytest.mark.parametrize(("env", "waits"), [("MountainCar-v0", True), ("CartPole-v1", False)])
+def test_exploration_decays_only_once_rewards_tell_something(env, waits):
+    options = {"exploration__decay_steps": 100, "exploration__hold": 1, **TINY}
+    counters = trained(settings_of(env, emulators=4, **options), 1000).loop.counters
+    assert (counters.random_actions == 1000) == waits
+
+
 def test_clipping_that_hides_every_difference_is_said(monkeypatch):
     said = []
     monkeypatch.setattr("dqn_core.progress.log.warning", said.append)

@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 
 from dqn_core.errors import BadInput
-from serving.contract import FRAME_STACK, Interface
+from serving.contract import Interface
+from serving.frames import FRAME_STACK
 
 # One episode in so many is held out. Changing it would show stored models what they trained on.
 HELD_OUT_EVERY = 5
