@@ -128,7 +128,7 @@ def _try_apart(env: str, arguments: dict[str, Any], code: Code) -> Survey:
 
         def trial(link: Link, seconds: float, *call: Any) -> Any:
             with closing(link):
-                link.ask(_Trial, env, arguments, code)
+                link.ask(_Surveyor, env, arguments, code)
                 link.answer(patience)
                 link.ask(*call)
                 return link.answer(lambda: seconds)
@@ -155,7 +155,7 @@ def _try_apart(env: str, arguments: dict[str, Any], code: Code) -> Survey:
     return replace(found, alone=True)
 
 
-class _Trial:
+class _Surveyor:
     """Runs in a process that has never seen the environment."""
 
     def __init__(self, env: str, arguments: dict[str, Any], code: Code) -> None:
