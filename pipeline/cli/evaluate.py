@@ -1,5 +1,6 @@
 """dqn evaluate"""
 
+import importlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -95,6 +96,13 @@ def command(
 
     arguments = assigned(env_args, "--env-arg")
     with output.progress("Evaluating", "episodes") as progress:
+
+        def meanwhile(done: int, total: int, detail: str) -> None:
+            # Loaded here, the report's libraries use a core that idles while the workers start.
+            for module in ("pipeline.report.views", "scipy.special"):
+                importlib.import_module(module)
+            progress(done, total, detail)
+
         evaluations = evaluate(
             players(models, env, arguments, context.obj),
             out=out,
@@ -107,7 +115,7 @@ def command(
             record=record,
             workers=workers,
             beam_args=context.obj,
-            progress=progress,
+            progress=meanwhile,
         )
     page, reports = write_reports(evaluations, videos, own_folder=out is not None)
 

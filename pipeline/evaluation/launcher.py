@@ -116,7 +116,8 @@ def _next_reply(supervisor: subprocess.Popen, meanwhile: Callable[[], None]) -> 
         while not selector.select(pause):
             started = time.thread_time()
             meanwhile()
-            pause = min(max(0.5, 100 * (time.thread_time() - started)), 30)
+            # It gets a hundredth of a core. A first call may cost more than the later ones.
+            pause = min(max(0.5, 100 * (time.thread_time() - started)), 30) if pause else 0.5
     # Unbuffered, or a second line could wait where `select` does not see it.
     if not (line := io.FileIO(supervisor.stdout.fileno(), closefd=False).readline()):
         raise DqnError(

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Generator, Iterator, Sequence
+from functools import cached_property
 from itertools import compress, islice
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,6 @@ from pipeline.evaluation.episodes import Clip, PlayedEpisode
 from pipeline.evaluation.plan import BATCH, Series
 from serving.contract import Training
 from trainer import envs
-from trainer.envs.single import one_environment
 
 if TYPE_CHECKING:
     from pipeline.evaluation.recording import EpisodeLogs
@@ -32,38 +32,25 @@ def play(
     logs: "EpisodeLogs | None" = None,
 ) -> Generator[list[tuple[PlayedEpisode, Clip]], None, None]:
     """Yield, after each step of the batch, the episodes that are ready to be stored."""
-    interface = series.manifest.interface
-    rule = RuleCaller(series.rule, interface, series.conditions) if series.rule else None
+    player = _Player(series, network)
     # A rule may remember what it saw, so it is shown one episode at a time.
-    playing = [_Underway(series, number) for number in islice(numbers, 1 if rule else BATCH)]
+    playing = [_Underway(series, n) for n in islice(numbers, 1 if series.rule else BATCH)]
     with _environments(series, len(playing)) as environments:
         observations = environments.reset(np.array([one.seed for one in playing]))
         while playing:
-            legal = interface.legal(observations)
-            if legal is None:
-                legal = np.ones((len(playing), len(interface.actions)), bool)
-            greedy: list[int | None] = [None] * len(playing)
-            values: list[Sequence[float]] = [()] * len(playing)
-            if network:
-                greedy, values = (answer.tolist() for answer in network(observations))
-            elif rule:
-                greedy = [rule(observations[0], legal[0])]
-            actions = list(map(_Underway.choose, playing, greedy, values, legal))
+            actions, probabilities, values = player.choose(playing, observations)
+            step = environments.step(actions)
+            if logs:
+                columns = (actions, step.reward, step.terminated, step.truncated, probabilities)
+                for one, row, *outcome in zip(playing, observations, *columns, strict=True):
+                    logs.add(one.number, len(one.steps), row, *outcome)
+            taken = (column.tolist() for column in (actions, step.reward, step.life_lost, values))
+            for one, record in zip(playing, zip(*taken, strict=True), strict=True):
+                one.steps.append(record)
 
-            step = environments.step(np.array(actions))
-            outcomes = zip(playing, actions, *(part.tolist() for part in step[1:]), strict=True)
-            finished, ended = [], []
-            for at, (one, action, reward, terminated, truncated, life_lost) in enumerate(outcomes):
-                if logs:
-                    outcome = (action, reward, terminated, truncated, one.probability)
-                    logs.add(one.number, len(one.rewards), observations[at], *outcome)
-                one.rewards.append(reward)
-                one.lives_lost.append(life_lost)
-                if terminated or truncated:
-                    ended.append(at)
-                    result = one.result(truncated)
-                    finished += logs.end(*result) if logs else [result]
-            yield finished
+            ended = step.ended.nonzero()[0].tolist()
+            finished = [playing[at].result(bool(step.truncated[at])) for at in ended]
+            yield logs.end(finished) if logs else finished
 
             observations = step.observation
             if not ended:
@@ -83,40 +70,12 @@ def play(
 
 
 def _environments(series: Series, count: int) -> envs.Environments:
-    if series.manifest.interface.atari:
-        return _Consoles(series, count)
-    return envs.make_environments(series.manifest.interface, series.conditions, count, actors=0)
+    interface = series.manifest.interface
+    if interface.atari:
+        from pipeline.evaluation.consoles import Consoles
 
-
-class _Consoles(envs.Environments):
-    """Single emulators as a batch. ALE's own batch would load its ROM again for each seed."""
-
-    def __init__(self, series: Series, count: int) -> None:
-        super().__init__(series.manifest.interface, count)
-        self._consoles = [one_environment(self.interface, series.conditions) for _ in range(count)]
-        self._observations = np.zeros(count, self.interface.row)
-
-    def reset(self, seeds: np.ndarray | None = None, which: np.ndarray | None = None) -> np.ndarray:
-        self._observations = self._observations.copy()
-        for index, seed in self._starts(seeds, which):
-            self._observations[index] = self._consoles[index].reset(np.array([seed]))[0]
-        return self._observations
-
-    def _send(self, actions: np.ndarray) -> None:
-        self._actions = actions[:, None]
-
-    def receive(self) -> envs.Timestep:
-        steps = map(envs.Environments.step, self._consoles, self._actions)
-        step = envs.Timestep(*map(np.concatenate, zip(*steps, strict=True)))
-        self._observations = step.observation
-        return step
-
-    def keep(self, which: np.ndarray) -> None:
-        self._consoles = list(compress(self._consoles, which))
-        self._observations, self.count = self._observations[which], len(self._consoles)
-
-    def close(self) -> None:
-        """An emulator holds nothing but memory."""
+        return Consoles(interface, series.conditions, count)
+    return envs.make_environments(interface, series.conditions, count, actors=0)
 
 
 class _Underway:
@@ -125,53 +84,69 @@ class _Underway:
     def __init__(self, series: Series, number: int) -> None:
         self.number = number
         self.seed = series.episode_seed(number)
-        self.probability = 1.0  # of the last action
-        self.rewards: list[float] = []
-        self.lives_lost: list[bool] = []
-        self._actions: list[int] = []
-        self._values: list[float] = []
-        self._manifest = series.manifest
-        self._epsilon = 1.0 if series.is_random else series.conditions.epsilon
-        # Gymnasium seeds NumPy with the bare seed, and our chance must not mirror its.
-        self._chance = np.random.default_rng([self.seed, 1]) if self._epsilon else None
+        # Each step's action, reward, whether it lost a life, and predicted value.
+        self.steps: list[tuple[int, float, bool, float]] = []
+        self._series = series
         if series.rule:  # it may draw from the global generators
             random.seed(f"rule {self.seed}")
             np.random.seed([self.seed, 2])
 
-    def choose(self, greedy: int | None, q_values: Sequence[float], legal: np.ndarray) -> int:
-        """An epsilon-greedy action among the legal ones."""
-        action = greedy or 0
-        if self._chance:
-            choices = legal.nonzero()[0]
-            if greedy is None or self._chance.random() < self._epsilon:
-                action = int(choices[self._chance.integers(len(choices))])
-            self.probability = self._epsilon / len(choices)
-            if action == greedy:
-                self.probability += 1 - self._epsilon
-        self._actions.append(action)
-        if q_values:
-            self._values.append(q_values[action])
-        return action
+    @cached_property
+    def chance(self) -> np.random.Generator:
+        """Gymnasium seeds NumPy with the bare seed, and our chance must not mirror its."""
+        return np.random.default_rng([self.seed, 1])
 
     def result(self, truncated: bool) -> tuple[PlayedEpisode, Clip]:
-        predicted = earned = None
-        if self._values:
-            known = known_returns(self.rewards, self.lives_lost, truncated, self._manifest.training)
+        actions, rewards, lives_lost, values = zip(*self.steps, strict=True)
+        manifest, predicted, earned = self._series.manifest, None, None
+        if self._series.model:
+            known = known_returns(rewards, lives_lost, truncated, manifest.training)
             if known:
-                predicted = math.fsum(self._values[: len(known)]) / len(known)
+                predicted = math.fsum(values[: len(known)]) / len(known)
                 earned = math.fsum(known) / len(known)
-        counts = np.bincount(self._actions, minlength=len(self._manifest.interface.actions))
+        counts = tuple(np.bincount(actions, minlength=len(manifest.interface.actions)).tolist())
         episode = PlayedEpisode(
-            self.number,
-            self.seed,
-            sum(self.rewards),
-            len(self._actions),
-            truncated,
-            predicted,
-            earned,
-            tuple(counts.tolist()),
+            self.number, self.seed, sum(rewards), len(actions), truncated, predicted, earned, counts
         )
-        return episode, Clip.of(self.number, self._actions, self.rewards)
+        return episode, Clip.of(self.number, actions, rewards)
+
+
+class _Player:
+    """A model, a rule or random play, as an epsilon-greedy choice among the legal actions."""
+
+    def __init__(self, series: Series, network: Network | None) -> None:
+        self._interface = interface = series.manifest.interface
+        self._network = network
+        self._rule = RuleCaller(series.rule, interface, series.conditions) if series.rule else None
+        self._epsilon = series.conditions.epsilon if network or self._rule else 1.0
+        self._every_action = np.ones((BATCH, len(interface.actions)), bool)
+
+    def choose(
+        self, playing: Sequence[_Underway], observations: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each episode's action, the probability that it had, and its Q-value (0 with no model)."""
+        count, legal = len(playing), self._interface.legal(observations)
+        if legal is None:
+            legal = self._every_action[:count]
+        greedy, q_values = None, None
+        if self._network:
+            greedy, q_values = self._network(observations)
+        elif self._rule:
+            greedy = np.array([self._rule(observations[0], legal[0])])
+
+        if greedy is not None and not self._epsilon:
+            actions, probabilities = greedy, np.ones(count)
+        else:
+            actions = np.zeros(count, np.int64) if greedy is None else greedy.copy()
+            for at, one in enumerate(playing):
+                if greedy is None or one.chance.random() < self._epsilon:
+                    choices = legal[at].nonzero()[0]
+                    actions[at] = choices[one.chance.integers(len(choices))]
+            probabilities = self._epsilon / legal.sum(axis=1)
+            if greedy is not None:
+                probabilities[actions == greedy] += 1 - self._epsilon
+        values = np.zeros(count) if q_values is None else q_values[np.arange(count), actions]
+        return actions, probabilities, values
 
 
 def known_returns(

@@ -7,6 +7,7 @@ a retry, a resumed job and a longer one can only replace a file, and no episode 
 import io
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any
 
 from dqn_core.errors import Damaged
 from pipeline.evaluation.episodes import Clip, PlayedEpisode
@@ -31,21 +32,23 @@ class EpisodeLogs:
         self._writers: dict[int, RecordingWriter] = {}
         self._ended: dict[int, list[tuple[PlayedEpisode, Clip]]] = {}
 
-    def add(self, number: int, *step: object) -> None:
+    def add(self, number: int, *step: Any) -> None:
         """`step` is the fields of a `RecordedStep` that follow its episode."""
         log = number // EPISODES_PER_LOG
         if log not in self._writers:
             self._writers[log], self._ended[log] = RecordingWriter(self._header), []
         self._writers[log].add(RecordedStep._make((f"{self._key}-{number}", *step, None)))
 
-    def end(self, episode: PlayedEpisode, clip: Clip) -> list[tuple[PlayedEpisode, Clip]]:
+    def end(self, ended: Iterable[tuple[PlayedEpisode, Clip]]) -> list[tuple[PlayedEpisode, Clip]]:
         """The episodes that are now on file. Only those may be stored as played."""
-        log = episode.episode // EPISODES_PER_LOG
-        self._ended[log].append((episode, clip))
-        if len(self._ended[log]) < self._sizes[log]:
-            return []
-        (self._folder / _name(self._key, log)).write(self._writers.pop(log).finish())
-        return self._ended.pop(log)
+        on_file = []
+        for episode, clip in ended:
+            log = episode.episode // EPISODES_PER_LOG
+            self._ended[log].append((episode, clip))
+            if len(self._ended[log]) == self._sizes[log]:
+                (self._folder / _name(self._key, log)).write(self._writers.pop(log).finish())
+                on_file += self._ended.pop(log)
+        return on_file
 
 
 def to_record(folder: Location, series: Series, count: int, unplayed: Iterable[int]) -> list[int]:

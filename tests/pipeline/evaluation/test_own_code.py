@@ -1,6 +1,7 @@
 """A user's own simulator and rule: masks, arguments, edits, and logs of what was played."""
 
 import sys
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -68,6 +69,7 @@ def test_a_rule_that_cannot_play_is_named(shelf, tmp_path):
             RulePolicy(name, shelf)
 
 
+@pytest.mark.filterwarnings("ignore:.*Overriding environment")
 def test_episodes_count_only_for_the_code_that_played_them(own_folder):
     def played(reward, action, out="out"):
         (own_folder / "my_till.py").write_text(SIMULATOR.format(reward))
@@ -124,3 +126,14 @@ def test_each_episode_is_recorded_once_with_its_probabilities(shopper, tmp_path)
         greedy = row["action"] == np.flatnonzero(row["action_mask"])[-1]
         assert row["probability"] == (0.75 if greedy else 0.25)
         assert row["truncated"] == (row["step"] == 7)
+
+
+def test_a_recording_is_a_log_to_estimate_from(dqn, shopper, tmp_path):
+    [truth] = here(shopper, tmp_path / "truth", episodes=300)
+    here(shopper, tmp_path, episodes=300, seed=1, overrides={"epsilon": 0.5}, record=tmp_path / "l")
+    result = dqn("evaluate", shopper, "--data", tmp_path / "l")
+    assert result["logged_mean"] < result["ci95"][0] < result["mean"] < result["ci95"][1]
+    assert result["mean"] == pytest.approx(truth.mean, abs=0.8)
+    assert Path(result["report"]).is_file()
+    refused = dqn("evaluate", shopper, "--data", tmp_path / "l", "--episodes", 5, status=2)
+    assert "takes no --episodes" in refused["error"]
