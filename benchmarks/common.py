@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parent.parent
+KEPT = ROOT / "artifacts/benchmarks"  # runs that are too long to throw away
 
 
 @dataclass(frozen=True)

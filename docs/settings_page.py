@@ -10,7 +10,7 @@ from trainer.settings import config
 INTRODUCTION = """\
 # Settings
 
-<!-- Generated from trainer/dqn/settings.py by `make docs`. -->
+<!-- Generated from trainer/settings/schema.py by `make docs`. -->
 
 Settings come from the preset, then a TOML file, then the options and `--set KEY=VALUE`. A run
 stores all of its own in `config.toml`, which also works as a settings file.
@@ -35,7 +35,8 @@ BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 
 
 def _values(preset: str, env: str = "pong") -> dict[str, Any]:
-    return flatten(config.resolve({"preset": preset, "env": env}).model_dump())
+    settings = config.resolve({"preset": preset, "env": env})
+    return flatten(settings.model_dump() | {"data": settings.data.model_dump()})
 
 
 def render() -> str:
@@ -43,8 +44,9 @@ def render() -> str:
     elsewhere, rows = _values("fast", "catch"), []
     for key, field in config.keys().items():
         cells = [f"`{json.dumps(values.get(key, {}))}`" for values in presets]
-        if elsewhere[key] != presets[0][key] and key not in ("env", *config.ATARI_ONLY):
-            cells[0] += f" (`{json.dumps(elsewhere[key])}`)"
+        other = elsewhere.get(key, {})
+        if other != presets[0].get(key, {}) and key not in ("env", *config.ATARI_ONLY):
+            cells[0] += f" (`{json.dumps(other)}`)"
         bounds = [
             f"{sign} {getattr(rule, name):,}"
             for rule in field.metadata

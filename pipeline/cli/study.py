@@ -17,18 +17,18 @@ def command(
     ] = None,
     seed: Annotated[int, count_option("The same seed gives the same runs.")] = 0,
     runs: Annotated[int | None, count_option("Runs to average. Default: the study's.")] = None,
-    env: Annotated[str | None, typer.Option(help="dqn-ablation: the game. Default: catch.")] = None,
-    preset: Annotated[str | None, typer.Option(help="dqn-ablation: the recipe.")] = None,
-    steps: Annotated[int | None, count_option("dqn-ablation: agent steps a run.")] = None,
-    episodes: Annotated[int | None, count_option("dqn-ablation: games a model.")] = None,
+    env: Annotated[str | None, typer.Option(help="DQN studies: the environment, or which of the games.")] = None,
+    preset: Annotated[str | None, typer.Option(help="DQN studies: the preset.")] = None,
+    steps: Annotated[int | None, count_option("DQN studies: agent steps a run.")] = None,
+    episodes: Annotated[int | None, count_option("DQN studies: episodes a model.")] = None,
     assignments: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="dqn-ablation: change a setting."),
+        typer.Option("--set", metavar="KEY=VALUE", help="DQN studies: change a setting."),
     ] = None,
     home: Home = None,
     as_json: Json = False,
 ) -> None:
-    """Reproduce a figure of the lecture on value-function approximation, from real runs."""
+    """Reproduce a result of the DQN papers or of the lecture on value approximation."""
     if name is None:
         lines = [f"{name:<15}{about}" for name, about in STUDIES.items()]
         output.show({"studies": STUDIES}, as_json, *lines)

@@ -1,4 +1,4 @@
-"""The lecture's experiments, one file each, with a function `run` that returns `Findings`."""
+"""Experiments of the lecture and the papers, one file each, with a function `run` that returns `Findings`."""
 
 import importlib
 import tempfile
@@ -19,7 +19,9 @@ STUDIES = {
     "least-squares": "Sample efficiency against TD, and time against the number of features.",
     "lspi-chain": "LSPI's policy after each iteration.",
     "dqn-ablation": "Replay and fixed targets, on and off.",
+    "atari-2013": "The seven games of the 2013 paper, each trained to the paper's score.",
 }
+TRAIN_A_DQN = ("dqn-ablation", "atari-2013")
 
 
 @dataclass(frozen=True)
@@ -46,15 +48,15 @@ def study(
 ) -> Study:
     """Run a study, and write its page and data in `out`, by default HOME/studies/NAME.
 
-    `runs` is how many seeds each figure averages. Only `dqn-ablation` takes `training` options:
+    `runs` is how many seeds each figure averages. Those that train a DQN take `training` options:
     `env`, `preset`, `steps`, `episodes` and `overrides`.
     """
     spelt = "-".join(name.lower().replace("_", " ").split())
     if spelt not in STUDIES:
         raise unknown("study", name, STUDIES)
     training = {key: value for key, value in training.items() if value not in (None, {})}
-    if training and spelt != "dqn-ablation":
-        raise BadInput(f"Only dqn-ablation takes {' and '.join(training)}.")
+    if training and spelt not in TRAIN_A_DQN:
+        raise BadInput(f"Only dqn-ablation and atari-2013 take {' and '.join(training)}.")
     if seed < 0 or not (runs is None or 1 <= runs <= 1000):
         raise BadInput("seed must be at least 0, and runs from 1 to 1,000.")
     folder = Path(out).expanduser().absolute() if out else home_dir(home) / "studies" / spelt

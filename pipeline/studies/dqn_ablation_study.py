@@ -90,16 +90,16 @@ def run(
     ]
     curves = _curves(dict(zip(jobs, models, strict=True)), manifest.training.steps)
     table = [_summarise(variant, scores) for variant in VARIANTS]
-    game = words.environment_name(manifest.interface)
+    name = words.environment_name(manifest.interface)
     summary = (
-        f"On {game}, after {manifest.training.steps:,} steps, DQN scores {table[0]['Mean']:.2f} "
+        f"On {name}, after {manifest.training.steps:,} steps, DQN scores {table[0]['Mean']:.2f} "
         f"with replay and fixed targets, and {table[-1]['Mean']:.2f} with neither. "
         f"Random play scores {random.mean:.2f}."
     )
     sections = [
         Section(
             "Scores",
-            f"Each run's exported model played {episodes:,} games, with "
+            f"Each run's exported model played {episodes:,} episodes, with "
             f"{words.conditions_text(random)}. The last column is from Mnih et al. 2015, who "
             "trained for far longer.",
             table=table,
@@ -115,7 +115,7 @@ def run(
         ),
     ]
     data = {"scores": scores, "learning_curves": curves}
-    return Findings(f"Replay and fixed targets on {game}", summary, sections, data)
+    return Findings(f"Replay and fixed targets on {name}", summary, sections, data)
 
 
 def _switched(overrides: dict[str, Any], variant: str) -> dict[str, Any]:

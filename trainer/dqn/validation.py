@@ -1,7 +1,7 @@
 """Evaluation during training, which keeps the best network that it has seen.
 
 A network leads only on two evaluations, or by a wide margin, so that one lucky evaluation does not
-win. Everything here counts steps and not seconds, so a seed still gives one export.
+win, and where two are level the newer does. Everything here counts steps and not seconds, so a seed still gives one export.
 """
 
 from collections import deque
@@ -17,7 +17,7 @@ from trainer.experience.exploration import draw
 from trainer.experience.source import Episode
 from trainer.settings.schema import Settings
 
-WIDE_MARGIN = 2.5  # standard errors
+LEVEL_MARGIN, WIDE_MARGIN = 1.0, 2.5  # standard errors of the difference between two networks
 TARGET_MARGIN = 2.0  # standard errors, so that fresh episodes are likely to agree
 MOST_EVALUATIONS = 8  # of one network, to show that it has reached the target
 # A policy that is stuck would play on to the time limit. So an episode is cut off at this multiple
@@ -83,11 +83,10 @@ class Validator:
     ) -> float | None:
         """Let this network compete with the best. Returns its mean score, unless `stopped`."""
         newcomer = Contender(weights, step)
-        contenders = [newcomer, self.best] if self.best else [newcomer]
-        while unproven := self._next_to_play(contenders):
+        while unproven := self._next_to_play(newcomer):
             if not self._play(unproven, step, stopped):
                 return None
-        self.best, self._last_step = max(contenders, key=lambda one: one.mean), step
+        self.best, self._last_step = self._leader(newcomer)[0], step
         return newcomer.mean
 
     def forget_scores(self) -> None:
@@ -113,16 +112,23 @@ class Validator:
         self.best = Contender(weights, step, state["validation.scores"].tolist())
         self._lengths.extend(state["validation.lengths"].tolist())
 
-    def _next_to_play(self, contenders: list[Contender]) -> Contender | None:
-        for contender in contenders:
-            if not contender.scores:
+    def _leader(self, newcomer: Contender) -> tuple[Contender, bool]:
+        """Which of the two leads, and whether by a wide margin."""
+        if not self.best:
+            return newcomer, True
+        lead = newcomer.mean - self.best.mean
+        error = float(np.hypot(newcomer.standard_error, self.best.standard_error))
+        leader = newcomer if lead >= -LEVEL_MARGIN * error else self.best
+        return leader, abs(lead) > WIDE_MARGIN * error
+
+    def _next_to_play(self, newcomer: Contender) -> Contender | None:
+        for contender in (newcomer, self.best):
+            if contender and not contender.scores:
                 return contender
-        leader, *others = sorted(contenders, key=lambda one: -one.mean)
+        leader, by_far = self._leader(newcomer)
         evaluations = len(leader.scores) // self._episodes
-        for other in others:
-            margin = WIDE_MARGIN * np.hypot(leader.standard_error, other.standard_error)
-            if evaluations < 2 and leader.mean - other.mean <= margin:
-                return leader
+        if evaluations < 2 and not by_far:
+            return leader
         target = self._settings.target_score
         if target is not None and leader.mean >= target and evaluations < MOST_EVALUATIONS:
             doubtful = leader.mean - TARGET_MARGIN * leader.standard_error < target

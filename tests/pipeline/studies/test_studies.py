@@ -22,7 +22,7 @@ def study(dqn, tmp_path):
         page = (out / "report.html").read_text()
         assert result["report"] == str(out / "report.html") and page.count("<img") == figures
         stored = json.loads((out / "data.json").read_text())
-        assert stored["format_version"] == 1
+        assert stored["format_version"] == 2
         for table, rows in stored["tables"].items():
             with (out / f"{table}.csv").open() as file:
                 assert [list(row) for row in csv.DictReader(file)] == [list(row) for row in rows]
@@ -135,3 +135,13 @@ def test_the_ablation_trains_each_variant_and_resumes(study):
     written = [path.stat().st_mtime_ns for path in out.glob("runs/*/model")]
     assert study("dqn-ablation", *options, figures=2)[0] == data
     assert written == [path.stat().st_mtime_ns for path in out.glob("runs/*/model")]
+
+
+def test_the_2013_table_says_which_scores_were_reached_and_resumes(study, dqn):
+    small = ["replay.warmup_steps=100", "network.linear=true", "conditions.max_frames=200"]
+    options = ["--env=Pong", "--steps=300", "--episodes=2", *(f"--set={one}" for one in small)]
+    tables, _ = study("atari-2013", *options, figures=1)
+    [row] = tables["scores"]
+    assert (row["game"], row["paper"], row["reached"], row["steps"]) == ("pong", 20, False, 300)
+    assert study("atari-2013", *options, figures=1)[0] == tables
+    assert "not boxing" in dqn("study", "atari-2013", "--env=boxing", status=2)["error"]

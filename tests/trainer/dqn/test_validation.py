@@ -54,9 +54,10 @@ def best_of(*networks, **changes):
     ("networks", "winner"),
     [
         (([5], [50]), 2),  # a wide margin needs no second look
-        (([5, 5], [7, 0]), 1),  # a lucky newcomer
+        (([5, 5], [7, -9]), 1),  # a lucky newcomer
         (([7, 0], [5, 5]), 2),  # a lucky holder
-        (([5], [6, 6], [5]), 2),
+        (([5], [7, 7], [5]), 2),
+        (([5], [4.9, 4.9]), 2),  # level
     ],
 )
 def test_one_lucky_evaluation_does_not_win(networks, winner):
