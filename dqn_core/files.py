@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from dqn_core.errors import BadInput, Damaged
+from dqn_core.errors import BadInput, Damaged, DqnError
 
 STAGING_PREFIX = ".staging-"
 
@@ -59,6 +59,20 @@ def write_whole(target: Path, content: str | bytes) -> None:
     """Write a file that readers see whole or not at all."""
     with staged(target) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def locked(folder: Path, what: str) -> Iterator[None]:
+    """Be the only process that works in a folder, or refuse. A kill frees the lock."""
+    from filelock import FileLock, Timeout  # the client installs without it
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise DqnError(f"{what} is in progress in another process.") from None
+    with lock:
+        yield
 
 
 def retried(read: Callable[[], T]) -> T:
