@@ -24,8 +24,9 @@ FITTED_Q, DOUBLY_ROBUST = "fitted Q evaluation", "doubly robust"
 # What an estimate needs, to be trusted.
 FEWEST_EPISODES, FEWEST_EFFECTIVE_STEPS, LEAST_COVERAGE = 20, 100, 0.9
 FEWEST_OTHER_SCORES, MOST_UNFINISHED = 10, 0.1
-# The fit is repeated on both halves of so many random splits of the episodes.
-SPLITS = 6
+# For its standard error the fit is repeated, with random halves of the episodes weighted 1 + TILT
+# and 1 - TILT (Fay's method). Dropping a half would open gaps that the log does not have.
+SPLITS, TILT = 6, 0.7
 # Where no time limit is known, the interval allows for one this many times the longest episode.
 UNKNOWN_LIMIT = 10
 # Of a larger log, a random sample of the episodes is used.
@@ -38,8 +39,14 @@ class _Mean(NamedTuple):
     """Its standard error."""
     freedom: float
 
-    def margin(self, confidence: float) -> float:
-        return float(stdtrit(self.freedom, confidence) * self.error)
+    @property
+    def margin(self) -> float:
+        """Half the width of its 95% interval."""
+        return float(stdtrit(self.freedom, 0.975) * self.error)
+
+    @property
+    def ci95(self) -> np.ndarray:
+        return self.value + self.margin * np.array([-1, 1])
 
 
 def estimate_policy(
@@ -69,7 +76,7 @@ def estimate_policy(
     }
     if len(scores) > 1:
         logged = _mean_of(scores)
-        facts["logged_ci95"] = logged.value + logged.margin(0.975) * np.array([-1, 1])
+        facts["logged_ci95"] = logged.ci95
     if doubts := _doubts_about_log(log, sample, len(scores)):
         return LogEstimate(**facts, doubts=doubts)
 
@@ -79,7 +86,7 @@ def estimate_policy(
     fit = _Fit(sample, chosen, going_on, horizon)
     facts |= {"coverage": fit.coverage, "effective_steps": fit.effective_steps}
     facts |= {"actions": fit.action_use(), "method": fit.method}
-    if not fit.importance.whole and (doubts := _doubts_about_fit(fit, scores)):
+    if not fit.importance.whole and (doubts := _doubts_about_fit(fit)):
         return LogEstimate(**facts, doubts=doubts)
 
     fitted, ours = fit.estimates(progress)
@@ -88,16 +95,14 @@ def estimate_policy(
     ours = ours._replace(error=math.hypot(ours.error, rare))
     possible = len(going_on) * np.array([min(log.rewards.min(), 0), max(log.rewards.max(), 0)])
     later = np.sort([0, fit.after_horizon])
-    ends = ours.value + later + ours.margin(0.975) * np.array([-1, 1])
-    margin = math.hypot(ours.margin(0.95), logged.margin(0.95))
     mean = np.clip(ours.value, *possible)
     return LogEstimate(
         **facts,
         mean=mean,
-        ci95=np.clip(ends, *possible),
+        ci95=np.clip(ours.ci95 + later, *possible),
         fitted_q=fitted,
         doubly_robust=mean if fit.importance.steps else None,
-        lower_bound=mean + later[0] - logged.value - margin,
+        lower_bound=mean + later[0] - logged.value - math.hypot(ours.margin, logged.margin),
     )
 
 
@@ -110,7 +115,7 @@ class _Fit:
         self._neighbours = Neighbours(log, chosen)
         self._covered = self._neighbours.covered()
 
-        averager = self._neighbours.regression(np.ones(len(log), bool), averaging=True)
+        averager = self._neighbours.regression(np.ones(len(log)), averaging=True)
         visits, rewards = follow(log, self._neighbours, averager, going_on)
         self.coverage = float(visits[self._covered].sum() / visits.sum())
         self.effective_steps = effective_size(averager.spread(visits))
@@ -141,29 +146,35 @@ class _Fit:
 
     def estimates(self, progress: Progress) -> tuple[float, _Mean]:
         """That of fitted Q evaluation alone, and the best."""
-        log, rng, halves = self.log, np.random.default_rng(0), []
-        fitted = float(self._values(np.ones(len(log), bool))[log.starts].mean())
-        splits = 1 if self.importance.whole else SPLITS
-        for split in range(splits):
-            progress(1 + 2 * split, 1 + 2 * splits, "")
-            half = np.repeat(rng.permutation(len(log.starts)) % 2 == 0, log.lengths)
-            one, other = self._values(half), self._values(~half)
-            halves += [one[log.first & half].mean(), other[log.first & ~half].mean()]
-        crossed = np.where(half, other, one)
-        corrected = corrections(log, self.importance.weights, crossed)
+        log, rng = self.log, np.random.default_rng(0)
+        sides = [rng.permutation(len(log.starts)) % 2 * 2 - 1 for _ in range(SPLITS)]
+        fitted = self._weighted_fit(np.ones(len(log.starts)))
+        correction = _Mean(0, 0, 0)
+        if self.importance.steps:
+            half = np.repeat(sides[0] > 0, log.lengths)
+            crossed = np.where(half, self._values(~half), self._values(half))
+            corrected = corrections(log, self.importance.weights, crossed)
+            correction = _mean_of(corrected)
         if self.importance.whole:
             robust = _mean_of(crossed[log.starts] + corrected)
             return fitted, robust._replace(freedom=min(robust.freedom, FEWEST_EFFECTIVE))
 
-        # A half strays from the whole about as far as the whole strays from the truth. The two
-        # regressions part where they must extrapolate.
-        sampling = np.sqrt(np.mean(np.square(np.array(halves) - fitted)))
-        correction = _mean_of(corrected)
+        refits: list[float] = []
+        for side in sides:
+            progress(len(refits), 2 * SPLITS, "")
+            refits += [self._weighted_fit(1 + TILT * side), self._weighted_fit(1 - TILT * side)]
+        sampling = np.sqrt(np.mean(np.square(np.array(refits) - fitted))) / TILT
+        # The two regressions part where they must extrapolate.
         error = math.hypot(sampling, (self._averaged - fitted) / 2, correction.error)
         return fitted, _Mean(fitted + correction.value, error, SPLITS)
 
-    def _values(self, used: np.ndarray) -> np.ndarray:
-        regression = self._neighbours.regression(used)
+    def _weighted_fit(self, emphasis: np.ndarray) -> float:
+        """The estimate, given a weight for each episode."""
+        values = self._values(np.repeat(emphasis, self.log.lengths))
+        return float(np.average(values[self.log.starts], weights=emphasis))
+
+    def _values(self, emphasis: np.ndarray) -> np.ndarray:
+        regression = self._neighbours.regression(emphasis)
         return fitted_values(self.log, self._neighbours, regression, self._going_on)
 
 
@@ -187,6 +198,8 @@ def _doubts_about_log(log: Log, sample: Log, finished: int) -> list[str]:
             f"An estimate needs {FEWEST_EPISODES} episodes that the model did not train on, and "
             f"the log has {len(sample.starts)}."
         )
+    elif not np.any(sample.terminated | ~sample.last):
+        doubts.append("No step of the log terminates its episode or is followed by another.")
     if (unfinished := len(log.starts) - finished) > MOST_UNFINISHED * len(log.starts):
         doubts.append(
             f"{unfinished:,} of the log's {len(log.starts):,} episodes are neither terminated nor "
@@ -195,8 +208,8 @@ def _doubts_about_log(log: Log, sample: Log, finished: int) -> list[str]:
     return doubts
 
 
-def _doubts_about_fit(fit: _Fit, scores: np.ndarray) -> list[str]:
-    doubts = []
+def _doubts_about_fit(fit: _Fit) -> list[str]:
+    doubts, scores = [], fit.log.scores
     if fit.coverage < LEAST_COVERAGE:
         doubts.append(
             f"The log covers {percent(fit.coverage)} of the policy's actions, and must cover "
@@ -214,7 +227,7 @@ def _doubts_about_fit(fit: _Fit, scores: np.ndarray) -> list[str]:
     others = len(scores) - np.unique(scores, return_counts=True)[1].max()
     if others < FEWEST_OTHER_SCORES:
         doubts.append(
-            f"{len(scores) - others:,} of the log's {len(scores):,} episodes have the same score, "
-            "so it hardly shows what leads to another."
+            f"{len(scores) - others:,} of {len(scores):,} episodes have the same score, "
+            "so the log hardly shows what leads to another."
         )
     return doubts

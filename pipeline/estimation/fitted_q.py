@@ -43,7 +43,9 @@ def follow(
         visits += present
         taken = regression.spread(present)
         rewards[step] = taken @ log.rewards
-        present = chance * np.bincount(successor, taken * alive, states)
+        # Nothing is known of the rest of an episode that reaches an unknown state, so it stays.
+        stuck = present * regression.unknown
+        present = chance * (stuck + np.bincount(successor, taken * alive, states))
         if present.sum() < 1e-6:
             break
     return visits, rewards

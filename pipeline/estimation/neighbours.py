@@ -19,7 +19,8 @@ MOST_DIMENSIONS = 64
 CATEGORY_GAP, LEVEL_GAP, FEW_LEVELS = 100.0, 1.5, 8
 # A regression reaches this far, or twice as far as its nearest step, and no further.
 REACH = 1.0
-FEWEST_STEPS = 3
+# A state is covered by so many steps within reach, and familiar after so many visits.
+FEWEST_STEPS, FAMILIAR = 3, 10
 RIDGE = 0.01
 CHUNK = 2048
 
@@ -70,17 +71,24 @@ class Neighbours:
             tree = KDTree(self._cell_points[taking])
             self._distances[asking], found = tree.query(self._points[asking], 3 * self._size)
             self._nearest[asking] = taking[np.minimum(found, len(taking) - 1)]
+        # Another category is no evidence. Nor is a distant state for one that the log knows well:
+        # there may be a reason why the action was never taken in it.
+        self._distances[self._distances >= CATEGORY_GAP] = np.inf
+        familiar = np.bincount(self.state) >= FAMILIAR
+        self._distances[familiar & (self._distances[:, 0] > REACH)] = np.inf
 
     def covered(self) -> np.ndarray:
         """For each state, whether a few steps within reach took the policy's action."""
         counts = np.bincount(self._cell)[self._nearest]
         return np.sum(counts * (self._distances <= REACH), axis=1) >= FEWEST_STEPS
 
-    def regression(self, used: np.ndarray, *, averaging: bool = False) -> "Regression":
-        """A local linear regression on the `used` rows. `averaging` allows no negative weight."""
-        rows, cell = self.rows[used[self.rows]], self._cell[used[self.rows]]
-        counts = np.bincount(cell, minlength=len(self._cell_points))
-        pooling = sparse.csr_array((1 / counts[cell], (cell, rows)), (len(counts), len(used)))
+    def regression(self, emphasis: np.ndarray, *, averaging: bool = False) -> "Regression":
+        """A local linear regression with a weight for each row. `averaging` allows no negative."""
+        used = emphasis[self.rows] > 0
+        rows, cell = self.rows[used], self._cell[used]
+        counts = np.bincount(cell, emphasis[rows], len(self._cell_points))
+        shares = emphasis[rows] / counts[cell]
+        pooling = sparse.csr_array((shares, (cell, rows)), (len(counts), len(emphasis)))
         chunks = [
             self._weights(slice(start, start + CHUNK), counts, averaging)
             for start in range(0, len(self._points), CHUNK)
@@ -115,10 +123,14 @@ class Regression:
     def __init__(self, pooling: sparse.csr_array, weights: sparse.csr_array) -> None:
         self._pooling, self._weights = pooling, weights
         self._back = pooling.T.tocsr(), weights.T.tocsr()
+        self.unknown = np.diff(weights.indptr) == 0
+        """The states for which no row can stand in."""
 
     def fit(self, targets: np.ndarray) -> np.ndarray:
+        """Never beyond the targets' range. An unknown state gets the worst of them."""
         means = self._pooling @ targets
-        return np.clip(self._weights @ means, means.min(), means.max())
+        worst = means.min()
+        return np.where(self.unknown, worst, np.clip(self._weights @ means, worst, means.max()))
 
     def spread(self, visits: np.ndarray) -> np.ndarray:
         """The transpose: visits to states, shared among the rows that stand in for them."""

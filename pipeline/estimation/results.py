@@ -44,7 +44,7 @@ class LogEstimate(Stored):
     """The logged policy's real score, over all the log's finished episodes."""
     logged_ci95: tuple[float, float] | None = None
     lower_bound: float | None = None
-    """Of `mean` minus `logged_mean`: one-sided, at 95%."""
+    """Of the 95% interval of `mean` minus `logged_mean`."""
 
     horizon: int = 0
     """The most steps that an episode is taken to have."""
@@ -72,8 +72,8 @@ class LogEstimate(Stored):
         return _plain(
             f"{'Shown' if self.passed else 'Not shown'} to be no worse than the logged policy, by "
             f"an estimate from logs: {_with_interval(self.mean, self.ci95)} against its "
-            f"{_with_interval(self.logged_mean, None)}. The 95% lower bound of the difference is "
-            f"{number(self.lower_bound)}, and must be at least 0."
+            f"{_with_interval(self.logged_mean, None)}. The difference's 95% interval starts at "
+            f"{number(self.lower_bound)}, and must start at 0 or above."
         )
 
     def summary(self) -> dict[str, Any]:

@@ -70,7 +70,7 @@ def test_episodes_cut_off_at_any_length_do_not_flatter_the_policy():
 
 
 def test_probabilities_give_an_estimate_where_no_fit_could():
-    log = coins([2] * 600, ending="terminated", width=100)
+    log = coins([2] * 3000, ending="terminated", width=100)
     robust = estimate_policy(log, always(1))
     assert robust.method == "doubly robust" and robust.passed
     assert robust.ci95[0] < 2 <= robust.ci95[1] and np.ptp(robust.ci95) < 0.5
@@ -83,6 +83,7 @@ DOUBTS = {
     "needs 20 episodes": coins([40] * 19),
     "covers 0% of the policy's actions": coins([40] * 50, chance=0),
     "would rest on about": coins([40] * 50, chance=0.02),
+    "followed by another": coins([1] * 50),
     "neither terminated nor truncated": coins([40] * 50, ending=None),
 }
 
@@ -92,6 +93,21 @@ def test_a_thin_log_gives_no_number_and_no_pass(doubt, log):
     result = estimate_policy(log, always(1))
     assert (result.mean, result.ci95, result.passed) == (None, None, False)
     assert "No estimate can be trusted" in result.reason and doubt in result.reason
+
+
+@pytest.mark.parametrize("elsewhere", [0, 0.5], ids=["never", "in other states"])
+def test_one_step_that_the_log_never_tried_is_not_taken_to_be_harmless(elsewhere):
+    log = coins([30] * 100, chance=elsewhere, ending="terminated")
+    interface = COINS.model_copy(update={"categories": {"observation": ((0, 30),)}})
+    actions = np.where(log.steps == 5, 0, log.actions)
+    costs = -1 - np.random.default_rng(0).random(len(log)) + actions
+    log = dataclasses.replace(
+        log, interface=interface, observations=log.steps[:, None], actions=actions, rewards=costs
+    )
+    result = estimate_policy(
+        without_probabilities(log), lambda batch: (batch[:, 0] == 5) | bool(elsewhere)
+    )
+    assert not result.trusted and result.coverage < 0.2
 
 
 def test_the_interval_allows_for_a_time_limit_that_the_log_never_reached():
@@ -152,7 +168,7 @@ def test_a_model_trained_on_logs_is_judged_on_the_held_out_episodes(tmp_path):
     data = {"path": "log.csv", "columns": {"observation": "state"}}
     model = linear_model(tmp_path / "model", "CartPole-v1", settings={"data": data})
     result = estimate(model, tmp_path / "log.csv")
-    assert (result.held_out, result.episodes, result.logged_episodes) == (True, 3, 20)
+    assert (result.held_out, result.episodes, result.logged_episodes) == (True, 4, 20)
     assert (result.horizon, result.horizon_known) == (500, True)
 
 

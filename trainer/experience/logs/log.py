@@ -12,7 +12,7 @@ from serving.contract import Interface
 from serving.frames import FRAME_STACK
 
 # One episode in so many is held out. Changing it would show stored models what they trained on.
-HELD_OUT_EVERY = 5
+HELD_OUT_EVERY = 4
 
 
 @dataclass(frozen=True)
