@@ -33,8 +33,9 @@ def here(
         return GymnasiumEnvironments(interface, conditions, count, found.own_chance)
     from trainer.envs import atari, console
 
-    if conditions.env_args or interface.observation_shape == atari.RAM:
-        return console.AtariGames(interface, conditions, count)
+    shows_ram = interface.observation_shape == atari.RAM
+    if shows_ram or conditions.env_args:  # which ALE's batched emulator lacks
+        return console.AtariGames(interface, conditions, count, newest_frame=not shows_ram)
     return atari.AtariFrames(interface, conditions, count, threads)
 
 

@@ -67,7 +67,7 @@ class Environments(ABC):
         return self.receive()
 
     def keep(self, which: np.ndarray) -> None:
-        """Go on with those in the boolean mask alone, so `count` falls. Not for Atari."""
+        """Go on with those in the boolean mask alone, so `count` falls. Not for ALE's batch."""
         raise NotImplementedError
 
     def hurry(self) -> None:  # noqa: B027 (built-in environments never hang)

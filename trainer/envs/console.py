@@ -84,10 +84,13 @@ class AtariGame(Environments):
 
 
 class AtariGames(Environments):
-    """`AtariFrames` for what ALE's batched emulator lacks. It shows RAM, or the newest frame."""
+    """A batch of `AtariGame`s. With `newest_frame` it stands in for `AtariFrames`."""
 
-    def __init__(self, interface: Interface, conditions: Conditions, count: int) -> None:
+    def __init__(
+        self, interface: Interface, conditions: Conditions, count: int, newest_frame: bool = False
+    ) -> None:
         super().__init__(interface, count)
+        self._newest_frame = newest_frame
         self._games = [AtariGame(interface, conditions) for _ in range(count)]
         self._seeders = [np.random.default_rng() for _ in range(count)]
         self._observations = np.zeros(count, interface.row)
@@ -110,12 +113,16 @@ class AtariGames(Environments):
         self._observations, *outcome = map(np.concatenate, zip(*steps, strict=True))
         return Timestep(self._shown(), *outcome)
 
+    def keep(self, which: np.ndarray) -> None:
+        self._games = list(itertools.compress(self._games, which))
+        self._seeders = list(itertools.compress(self._seeders, which))
+        self._observations, self.count = self._observations[which], len(self._games)
+
     def close(self) -> None:
         """The emulators hold nothing but memory."""
 
     def _shown(self) -> np.ndarray:
-        shows_ram = self.interface.observation_shape == RAM
-        return self._observations if shows_ram else self._observations[..., -1]
+        return self._observations[..., -1] if self._newest_frame else self._observations
 
 
 def _sticky_frames(seed: int, chance: float) -> Iterator[bool]:

@@ -5,6 +5,7 @@ import pytest
 from dqn_core.errors import BadInput
 from serving.contract import TODAY, Conditions
 from trainer import envs
+from trainer.envs.single import seeded_environments
 
 
 @pytest.mark.parametrize(
@@ -70,3 +71,16 @@ def test_ram_modes_and_difficulties_are_those_of_ale_pys_own_environment():
 def test_an_id_registered_on_ale_pys_class_is_taken_as_it_is():
     interface = envs.describe("tests.environments:PongMemory-v0")
     assert not interface.atari and interface.observation_shape == (128,)
+
+
+def test_a_mode_is_trained_on_the_frames_that_evaluation_sees():
+    conditions = Conditions(env_args={"mode": 1})
+    interface = envs.describe("pong", env_args=conditions.env_args)
+    seeds, actions = np.array([3, 4]), np.array([2, 3])
+    with envs.make_environments(interface, conditions, 2) as training:
+        evaluation = seeded_environments(interface, conditions, 2)
+        assert np.array_equal(training.reset(seeds), evaluation.reset(seeds))
+        evaluation.keep(np.array([False, True]))
+        for _ in range(20):
+            ours, theirs = training.step(actions), evaluation.step(actions[1:])
+            assert np.array_equal(ours.observation[1:], theirs.observation)
