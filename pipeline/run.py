@@ -8,16 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from dqn_core.errors import BadInput
-from dqn_core.files import home_dir, write_whole
+from dqn_core.files import home_dir
 from dqn_core.progress import Progress, silent
+from pipeline.estimation import LogEstimate, estimate
 from pipeline.evaluation import Evaluation, evaluate
+from pipeline.evaluation.results import REPORT
 from pipeline.evaluation.stage import check_job
+from pipeline.release import results
 from pipeline.release.bars import Against
 from pipeline.release.gate import Publication, Terms, publish
-from pipeline.release.results import EVALUATION, REPORT
-from pipeline.report import write_report
 from trainer.runs.folder import Run
-from trainer.runs.plan import plan
+from trainer.runs.metrics import Callback
+from trainer.runs.plan import Plan, plan
 from trainer.runs.training import Trained, opened, train_and_export
 
 # Given a stage's title and its unit of work, shows that stage's progress while it is entered.
@@ -26,8 +28,12 @@ Display = Callable[[str, str], AbstractContextManager[Progress]]
 
 @dataclass(frozen=True)
 class Finished(Trained):
-    evaluation: Evaluation
+    evaluation: Evaluation | None
+    """None for a run on logs alone, which has an `estimate` instead."""
+    estimate: LogEstimate | None
     report: Path
+    remarks: list[str]
+    """What the report says beside its figures, such as that the policy has one action."""
     publication: Publication | None
     """What the gate decided, unless it was not asked."""
 
@@ -45,6 +51,7 @@ def run(
     workers: int | None = None,
     beam_args: Sequence[str] = (),
     display: Display = lambda title, unit: nullcontext(silent),
+    callback: Callback | None = None,
     **options: Any,
 ) -> Finished:
     """Do what is left of a run. The `options` are those of `train`. A refusal is returned.
@@ -62,35 +69,54 @@ def run(
     terms = job | {"name": name, "episodes": gate_episodes}
     terms |= {"against": against, "min_score": min_score}
     # What a later stage would refuse is refused before hours of training.
-    check_job(settings.evaluation.episodes, settings.evaluation.seed, workers, beam_args)
-    Terms.of(home, planned.interface, settings.conditions, from_logs=False, **terms)
+    from_logs = not planned.simulated
+    Terms.of(home, planned.interface, settings.conditions, from_logs=from_logs, **terms)
+    if not from_logs:
+        places = [folder.model, folder.dir / results.EVALUATION]
+        check_job(**settings.evaluation.model_dump(), **job, places=places)
 
+    evaluation = estimated = publication = None
+    remarks: list[str] = []
     with opened(planned):
         with display("Training", "steps") as progress:
-            trained = train_and_export(planned, progress)
-        with display("Evaluating", "episodes") as progress:
-            [evaluation] = evaluate(
-                folder.model,
-                out=folder.dir / EVALUATION,
-                progress=progress,
-                **settings.evaluation.model_dump(),
-                **job,
-            )
-        _report(folder, evaluation)
-        publication = None
+            trained = train_and_export(planned, progress, callback)
+        if from_logs:
+            estimated = _estimate(planned, display)
+            results.report_estimate(folder, estimated)
+            terms["estimate"] = estimated
+        else:
+            evaluation = _evaluate(planned, display, job)
+            remarks = results.report_evaluation(folder, evaluation)
+            terms["model_id"] = evaluation.manifest.id
         if publish_model:
             with display("Gate", "episodes") as progress:
-                model_id = evaluation.manifest.id
-                publication = publish(
-                    folder.model, home=home, model_id=model_id, progress=progress, **terms
-                )
+                publication = publish(folder.model, home=home, progress=progress, **terms)
         _conclude(folder, publication)
     return Finished(
         **vars(trained),
         evaluation=evaluation,
-        report=(folder.dir / REPORT),
+        estimate=estimated,
+        report=folder.dir / REPORT,
+        remarks=remarks,
         publication=publication,
     )
+
+
+def _evaluate(planned: Plan, display: Display, job: dict[str, Any]) -> Evaluation:
+    folder, asked = planned.run, planned.settings.evaluation.model_dump()
+    with display("Evaluating", "episodes") as progress:
+        out = folder.dir / results.EVALUATION
+        [evaluation] = evaluate(folder.model, out=out, progress=progress, **asked, **job)
+    return evaluation
+
+
+def _estimate(planned: Plan, display: Display) -> LogEstimate:
+    folder, log = planned.run, planned.settings.data.path
+    with display("Estimating", "fits") as progress:
+        estimated = estimate(
+            folder.model, log, out=folder.dir / results.ESTIMATE, progress=progress
+        )
+    return estimated
 
 
 def _conclude(folder: Run, publication: Publication | None) -> None:
@@ -100,16 +126,3 @@ def _conclude(folder: Run, publication: Publication | None) -> None:
     else:
         # A later command overwrites the outcome, but alerts still need the time.
         folder.record(outcome="succeeded", detail=detail, succeeded=datetime.now(UTC).isoformat())
-
-
-def _report(folder: Run, evaluation: Evaluation) -> None:
-    subject = f"{evaluation.manifest.id}/{evaluation.summary.seed}/{evaluation.episodes}"
-    page = folder.dir / EVALUATION / REPORT
-    if not (
-        getattr(folder.state(), "reported", "") == subject
-        and page.exists()
-        and (folder.dir / REPORT).exists()
-    ):
-        write_report(evaluation, page)
-        write_whole((folder.dir / REPORT), page.read_bytes())
-        folder.record(reported=subject)

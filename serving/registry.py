@@ -15,7 +15,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from dqn_core.errors import BadInput, Damaged, DqnError, unknown
-from dqn_core.files import STAGING_PREFIX, check_name, remove, staged
+from dqn_core.files import STAGING_PREFIX, check_name, remove, retried, staged
 from dqn_core.progress import log
 from serving import history_files, model_config, model_files
 from serving.contract import Manifest
@@ -54,7 +54,9 @@ class Registry:
 
     def pins(self) -> dict[str, int]:
         """What servers are told to serve."""
-        return model_config.read(self.config_file) if self.config_file.exists() else {}
+        if not self.config_file.exists():
+            return {}
+        return retried(lambda: model_config.read(self.config_file))
 
     def read(self) -> History:
         """The history as far as it is committed. Needs no lock, and no right to write."""
@@ -75,7 +77,7 @@ class Registry:
     def is_intact(self, lineage: Lineage, version: int) -> bool:
         """Whether a version's files are there, and the very ones that were published."""
         folder = self.path(lineage.name, version)
-        return model_files.checksum(folder) == lineage.published[version].checksum
+        return retried(lambda: model_files.checksum(folder)) == lineage.published[version].checksum
 
     def restore(self, lineage: Lineage, version: int) -> bool:
         """Put a damaged version right from a copy, if one is left. Returns whether it is intact."""
@@ -135,11 +137,6 @@ class Registry:
             with self._switching(history, event), staged(self.path(name, version)) as draft:
                 candidate.rename(draft)
         return Change(name, version, True, event.reason)
-
-    def add(self, model_dir: Path | str, name: str) -> Change:
-        lineage = self.read().lineage(check_model_name(name))
-        with self.candidate(Path(model_dir)) as candidate:
-            return self.commit(candidate, lineage, reason="Added without the gate.", forced=True)
 
     def note(self, event: Event) -> int | None:
         """Record what changes no version, such as a refusal. Returns the live version."""

@@ -14,6 +14,8 @@ def damage(registry: Registry, *, every_version: bool = True) -> list[str]:
         history = registry.read()
     except Damaged as fault:
         return [str(fault)]
+    except OSError as error:
+        return [f"The registry cannot be read: {error}"]
     faults = [*registry.history_files.damage(), *_config_damage(registry, history)]
     for name, lineage in history.lineages().items():
         versions = registry.on_disk(name) & lineage.published.keys() if every_version else set()
@@ -43,7 +45,7 @@ def _config_damage(registry: Registry, history: History) -> Iterator[str]:
     try:
         pins = registry.pins()
         wrong = model_config.wrong_entries(file, history.serving_root, live)
-    except Damaged as fault:
+    except (Damaged, OSError) as fault:
         yield str(fault)
         return
     for name in sorted(wrong):

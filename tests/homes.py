@@ -14,7 +14,7 @@ from serving.contract import (
     Training,
 )
 from serving.history import Score
-from trainer.runs.folder import Run, RunState
+from trainer.runs.folder import Run
 
 INTERFACE = Interface(
     env="game",
@@ -25,6 +25,18 @@ INTERFACE = Interface(
     observation_shape=(4,),
     observation_dtype="float32",
 )
+
+# Learns Catch in 6,000 steps, with the least to store.
+SMALL = {
+    "revision": 1,
+    "network.convolutions": [[4, 4, 2]],
+    "network.hidden": [16],
+    "learning.update_period": 8,
+    "optimizer.learning_rate": 0.005,
+    "replay.capacity": 300,
+    "replay.warmup_steps": 200,
+    "exploration.decay_steps": 1000,
+}
 
 
 def hollow_model(folder, number):
@@ -41,9 +53,14 @@ def hollow_model(folder, number):
     for file in (MANIFEST_FILE, "saved_model.pb", "variables/variables.index"):
         (model_dir / file).parent.mkdir(parents=True, exist_ok=True)
         (model_dir / file).write_text(manifest.dump())
+    seal(model_dir)
+    return model_dir
+
+
+def seal(model_dir):
+    """Make a model's checksums fit its files, as if it had been exported like this."""
     (model_dir / CHECKSUMS_FILE).unlink(missing_ok=True)
     (model_dir / CHECKSUMS_FILE).write_text(Checksums.of(model_dir).dump())
-    return model_dir
 
 
 def add_version(registry, model_dir, name, **details):
@@ -65,19 +82,20 @@ def publish_scored(registry, *means, name="game"):
 
 def past_run(home, run_id, days_ago, outcome="succeeded", recipe="a", **fields):
     run = Run(home, run_id)
+    updated = datetime.now(UTC) - timedelta(days=days_ago)
+    fields = {"env": "game", "steps": 10, "target_steps": 10} | fields
+    run.record(recipe=recipe, outcome=outcome, updated=updated, **fields)
     for file in (run.replay / "chunk", run.model / "saved_model.pb", run.dir / "report.html"):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(bytes(1000))
-    updated = datetime.now(UTC) - timedelta(days=days_ago)
-    fields = {"env": "game", "steps": 10, "target_steps": 10} | fields
-    state = RunState(recipe=recipe, outcome=outcome, updated=updated, **fields)
-    (run.dir / "run.json").write_text(state.dump())
     return run
 
 
 def contents(folder):
     """Every file's bytes, by its path. Locks hold no data."""
-    files = (file for file in folder.rglob("*") if file.is_file() and file.name != ".lock")
+    files = (
+        file for file in folder.rglob("*") if file.is_file() and not file.name.endswith(".lock")
+    )
     return {file.relative_to(folder): file.read_bytes() for file in files}
 
 
@@ -89,3 +107,8 @@ class NoProbe(nullcontext):
 
     def passed(self):
         return True
+
+
+def tear_state(run):
+    for file in run.state_files:
+        file.write_text("{")

@@ -15,6 +15,9 @@ def command(
     episodes: Annotated[int | None, count_option(BUDGET_HELP)] = None,
     against: Rivals = None,
     min_score: MinScore = None,
+    data: Annotated[
+        Path | None, typer.Option(help="Judge it by an estimate from this log, and play nothing.")
+    ] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Publish whatever it scores. This is recorded.")
     ] = False,
@@ -25,6 +28,12 @@ def command(
     """Make a model live, if it passes the gate. Exits with 3 if it does not."""
     from pipeline.release.gate import REFUSED, publish
 
+    estimated = None
+    if data:
+        from pipeline.estimation import estimate
+
+        with output.progress("Estimating", "fits") as progress:
+            estimated = estimate(model_dir, data, progress=progress)
     with output.progress("Gate", "episodes") as progress:
         result = publish(
             model_dir,
@@ -33,6 +42,7 @@ def command(
             episodes=episodes,
             against=against or (),
             min_score=min_score,
+            estimate=estimated,
             force=force,
             workers=workers,
             progress=progress,

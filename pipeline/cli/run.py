@@ -36,6 +36,7 @@ def command(
     from pipeline.release.gate import REFUSED
     from pipeline.report import words
     from pipeline.run import run
+    from trainer.envs.names import is_built_in
 
     if demo and not publish:
         raise BadInput("--demo plays the published model, so it cannot go with --no-publish.")
@@ -52,42 +53,50 @@ def command(
         beam_args=context.obj,
         display=output.progress,
     )
-    evaluation, publication = finished.evaluation, finished.publication
-    result: dict[str, Any] = vars(finished) | {
-        "evaluation": evaluation.summary.model_dump(exclude={"format_version", "manifest"})
-        | {"out": evaluation.out},
-        "version": publication and publication.version,
-    }
-    lines = [
-        f"Run:     {finished.run_id}, {finished.steps:,} steps",
-        f"Score:   {words.score_text(evaluation)}",
-        f"Model:   {finished.model_dir}",
-        f"Report:  {finished.report}",
-    ]
+    evaluation, estimate, publication = finished.evaluation, finished.estimate, finished.publication
+    result: dict[str, Any] = vars(finished) | {"version": publication and publication.version}
+    lines = [f"Run:     {finished.run_id}, {finished.steps:,} steps"]
+    if evaluation:
+        summary = evaluation.summary.model_dump(
+            exclude={"format_version", "manifest", "episodes_checksum"}
+        )
+        result["evaluation"] = summary | {"out": evaluation.out}
+        lines.append(f"Score:   {words.score_text(evaluation)}")
+        lines += [f"         {remark}" for remark in finished.remarks]
+    if estimate:
+        result["estimate"] = estimate.summary()
+        lines.append(estimate.describe())
+    lines += [f"Model:   {finished.model_dir}", f"Report:  {finished.report}"]
     at_home = ["--home", home] if home else []
     if not publication:
-        lines += ["Next:", f"  {output.command_line('publish', finished.model_dir, *at_home)}"]
+        from_log = ["--data", training["data"] or "LOG"] if estimate else []
+        publishing = output.command_line("publish", finished.model_dir, *from_log, *at_home)
+        lines += ["Next:", f"  {publishing}"]
     else:
         lines.append(f"Gate:    {publication}")
     if publication and publication.version:
-        if demo:
-            result["played"] = _play_through_server(home, publication.name)
-            lines.append(f"Served:  {result['played']}")
-        lines += [
-            "Next:",
-            f"  {output.command_line('serve', *at_home)} &",
-            f"  {output.command_line('play', '--model', publication.name, '--video', 'play.mp4')}",
-        ]
+        following = [f"  {output.command_line('serve', *at_home)} &"]
+        if evaluation:
+            env = evaluation.manifest.interface.env
+            if demo:
+                result["played"] = _play_through_server(home, publication.name, env)
+                lines.append(f"Served:  {result['played']}")
+            own = ["--env", env] if ":" in env and not is_built_in(env) else []
+            playing = ["play", "--model", publication.name, *own, "--video", "episode.mp4"]
+            following.append(f"  {output.command_line(*playing)}")
+        elif demo:
+            lines.append("Served:  nothing, as a log has no simulator to play in.")
+        lines += ["Next:", *following]
     output.show(result, as_json, *lines)
     if publication and publication.refused:
         raise typer.Exit(REFUSED)
 
 
-def _play_through_server(home: Path | None, name: str) -> object:
+def _play_through_server(home: Path | None, name: str, env: str) -> object:
     from dqn_core.files import home_dir
     from pipeline.play import play
     from serving.registry import Registry
     from serving.server import Server
 
     with Server(Registry(home_dir(home)).config_file, port=0) as server:
-        return play(name, server.address)
+        return play(name, server.address, env=env)

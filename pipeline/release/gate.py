@@ -164,8 +164,10 @@ class _Gate:
         try:
             if self.estimate:
                 verdict, details = self._by_estimate(self.estimate)
-            else:
+            elif self._has_simulator():
                 verdict, details = self._by_play(lineage)
+            else:
+                verdict, details = self._unplayed(), {}
         except NoBar as fault:
             return self._refuse(lineage, str(fault))
         except Unfit as fault:
@@ -203,9 +205,27 @@ class _Gate:
                 passed, low = False, estimate.ci95[0]
                 reason = f"Not shown to be {bar.claim}: the estimate from logs may be {low:,.2f}."
         if passed:
-            with Probe(self.candidate):
-                pass
+            self._probe()
         return Verdict(passed, reason), {"estimated": True}
+
+    def _probe(self) -> None:
+        with Probe(self.candidate):
+            pass
+
+    def _has_simulator(self) -> bool:
+        """A model that learnt from a log may name an environment that does not exist."""
+        try:
+            return self._simulator is not None
+        except BadInput:
+            if (self.manifest.settings.get("data") or {}).get("path"):
+                return False
+            raise
+
+    def _unplayed(self) -> Verdict:
+        if not self.terms.force:
+            raise BadInput("This model learnt from a log and has no simulator. Give --data LOG.")
+        self._probe()
+        return Verdict(True, "Forced, without a comparison or a simulator to play in.")
 
     def _by_play(self, lineage: Lineage) -> tuple[Verdict, dict[str, Any]]:
         terms, model_id = self.terms, self.manifest.id

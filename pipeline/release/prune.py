@@ -14,6 +14,7 @@ from dqn_core.progress import log
 from pipeline.release import evidence
 from serving.history import History
 from serving.registry import Registry, hide
+from trainer.runs import upkeep
 from trainer.runs.folder import Run, RunState, heads
 
 KEEP = 3
@@ -120,7 +121,9 @@ def _superseded(home: Path, keep: int) -> Iterator[tuple[Run, RunState]]:
     later: dict[str, int] = {}
     for run, state in sorted(states.items(), key=lambda item: item[1].updated, reverse=True):
         if later.setdefault(state.recipe, 0) < keep:
-            later[state.recipe] += state.finished and run.checkpoints.exists()
+            # Only a whole run can stand in for older ones.
+            if state.finished and run.checkpoints.exists() and not upkeep.damage(run):
+                later[state.recipe] += 1
         elif run.id not in needed:
             yield run, state
 

@@ -5,11 +5,15 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from dqn_core.errors import BadInput, DqnError
+from dqn_core.errors import BadInput, Damaged, DqnError
 from dqn_core.files import home_dir
 from dqn_core.progress import log
+from pipeline.evaluation import upkeep as evaluations
+from pipeline.release import evidence, results
 from serving import upkeep as registries
 from serving.registry import Registry
+from trainer.runs import upkeep as runs
+from trainer.runs.folder import Run
 
 
 @dataclass(frozen=True)
@@ -49,12 +53,31 @@ def _parts(home: Path) -> Iterator[tuple[Task, Task]]:
 
     A run comes before the registry, which may restore a version from the run's model.
     """
+    for run in Run.all(home):
+        yield partial(_run_damage, run), partial(_mend_run, run)
     registry = Registry(home)
     yield partial(registries.damage, registry), partial(registries.mend, registry)
+    players = (player for trial in evidence.trials(home) for player in trial.glob("[!.]*/"))
+    for folder in sorted([*home.glob("evaluations/[!.]*/"), *players]):
+        yield partial(evaluations.damage, folder), partial(evaluations.mend, folder)
 
 
 def _attempt(find: Task) -> list[str]:
     try:
         return find()
+    except Damaged as fault:
+        return [str(fault)]
     except OSError as error:
         return [f"A file cannot be read: {error}"]
+
+
+def _run_damage(run: Run) -> list[str]:
+    # A run in progress replaces its files as they are read, and deals with its own damage.
+    if run.in_progress():
+        return []
+    return [*runs.damage(run), *results.damage(run)]
+
+
+def _mend_run(run: Run) -> list[str]:
+    with run.locked():
+        return [*runs.mend(run), *results.mend(run)]

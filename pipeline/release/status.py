@@ -107,12 +107,12 @@ def status(
     home = home_dir(home)
     registry = Registry(home)
     history, pins = History(serving_root=str(registry.dir)), {}
-    with suppress(Damaged):  # which is named below
+    with suppress(Damaged, OSError):  # which is named below
         history = registry.read()
     lineages = dict(sorted(history.lineages().items()))
     try:
         pins = registry.pins()
-    except Damaged:
+    except (Damaged, OSError):
         pins = {name: live for name, live in history.pins().items() if live}
     folders = Run.all(home)
     runs = sorted(map(_run_status, folders), key=lambda run: run.updated or datetime.now(UTC))
@@ -149,7 +149,7 @@ def _run_status(run: Run) -> RunStatus:
         fields |= {"score": mean, "score_from": "evaluation"}
     elif state.score is not None:
         fields["score_from"] = "training"
-    return RunStatus(run.id, **fields)
+    return RunStatus(run.id, **fields, estimate=results.estimated_mean(run))
 
 
 def _model_status(
@@ -171,13 +171,16 @@ def _model_status(
         )
         for version, event in lineage.published.items()
     ]
+    previous = None
+    with suppress(OSError):
+        previous = registry.previous(lineage)
     return ModelStatus(
         name=lineage.name,
         version=pinned,
         reason=lineage.why_live,
         held=lineage.held,
         reference=next(iter(lineage.references(on_disk, lineage.simulator)), None),
-        previous=registry.previous(lineage),
+        previous=previous,
         refusals=lineage.refusals,
         versions=versions,
         loaded=_loaded(shown or {}),

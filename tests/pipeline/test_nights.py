@@ -1,5 +1,6 @@
 """`dqn run` under a scheduler: the same command, night after night."""
 
+import shutil
 import signal
 from contextlib import nullcontext
 from pathlib import Path
@@ -7,15 +8,22 @@ from pathlib import Path
 import pytest
 
 from dqn_core.errors import Stopped
+from pipeline.release import gate
 from pipeline.run import run
 from serving.contract import Manifest
 from serving.registry import Registry
+from tests.homes import NoProbe, contents
 from trainer.runs import session
 from trainer.runs.folder import Run
 
 STEPS = 8000
 NIGHT = ("run", "--env", "catch", "--steps", STEPS, "--continue-from", "latest")
 NAME = "catch-v0"
+
+
+@pytest.fixture(autouse=True)
+def no_probe(monkeypatch):
+    monkeypatch.setattr(gate, "Probe", NoProbe)
 
 
 def evict_at(step):
@@ -63,3 +71,23 @@ def test_three_nights_add_up_through_an_eviction_a_prune_and_a_rollback(dqn, tmp
     assert Manifest.read(registry.path(NAME, 3)).training.steps == 3 * STEPS
     parents = [each["continued_from"] for each in dqn("status", "--check")["runs"]]
     assert parents == [None, first["run_id"], second["run_id"]]
+
+
+def test_three_nights_on_a_home_in_format_1(dqn, tmp_path):
+    home = shutil.copytree(Path(__file__).parents[1] / "fixtures/format-1", tmp_path / "home")
+    registry, before = Registry(home), contents(home)
+    [first] = registry.read().events
+    assert dqn("status", "--check", "--max-age", 1e6)["runs"][0]["score"] == 1
+    assert dqn("repair")["mended"] == []
+    assert contents(home) == before
+
+    for night in (1, 2, 3):
+        result = dqn("run", "--continue-from", "latest", "--steps", 800, "--episodes", 5)
+        assert (result["steps"], result["version"]) == (6000 + 800 * night, 1 + night)
+        assert "no worse than version" in result["publication"]["reason"]
+        assert "over 5 episodes" not in result["publication"]["reason"]
+    history = registry.read()
+    assert (history.events[0], history.serving_root) == (first, "/models")
+    dqn("prune", "--keep", 1)
+    dqn("status", "--check")
+    assert dqn("rollback", NAME)["version"] == 3

@@ -1,13 +1,20 @@
-"""The whole path on the small pixel game: train, export, Beam, report, gate and server."""
+"""The whole path on Catch: train, export, Beam, report, gate and server."""
 
 import json
+import shutil
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import dqn as api
+from dqn_core.progress import silent
+from pipeline.release import gate
+from serving.registry import Registry
+from tests.homes import NoProbe
+from tests.models import catch_model
 from trainer.runs.folder import Run
 
 
@@ -29,6 +36,11 @@ def test_one_command_learns_evaluates_publishes_and_serves(dqn, tmp_path):
     assert again["evaluation"]["mean"] == result["evaluation"]["mean"]
     assert (run.dir / "report.html").stat().st_mtime_ns == written
 
+    # Training it again does not hide the success from an alert, nor the score from the table.
+    dqn("train", "--run-id", run.id)
+    [shown] = dqn("status", "--check")["runs"]
+    assert (shown["score"], shown["score_from"]) == (result["evaluation"]["mean"], "evaluation")
+
     # An extended run's model gets an evaluation and a report of its own.
     old = json.loads((run.dir / "evaluation" / "summary.json").read_text())["manifest"]["id"]
     extended = dqn(*command, "--steps", 10_400, "--no-publish")
@@ -44,6 +56,9 @@ def test_one_command_learns_evaluates_publishes_and_serves(dqn, tmp_path):
         (["--", "--runer=DaskRunner"], "runer"),
         (["--name", "a/b"], "model name"),
         (["--episodes", "1e9"], "episodes"),
+        (["--gate-episodes", "1"], "at least 2"),
+        (["--against", "nobody"], "nobody"),
+        (["--min-score", "0", "--no-publish"], "--no-publish"),
         (["--workers", "0"], "workers"),
         (["--demo", "--no-publish"], "--no-publish"),
     ],
@@ -61,7 +76,7 @@ def test_a_home_that_cannot_be_written_is_one_line(dqn, tmp_path):
     assert error.startswith("Not a directory: ")
 
 
-GAME = '''
+ENVIRONMENT = '''
 import gymnasium
 import numpy as np
 
@@ -83,13 +98,13 @@ gymnasium.register("Larger-v0", Larger)
 '''
 
 
-def test_a_users_own_game_with_vectors_takes_the_same_path(tmp_path, monkeypatch):
-    (tmp_path / "my_games.py").write_text(GAME)
+def test_a_users_own_environment_with_vectors_takes_the_same_path(tmp_path, monkeypatch):
+    (tmp_path / "my_environments.py").write_text(ENVIRONMENT)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delitem(sys.modules, "my_games", raising=False)
+    monkeypatch.delitem(sys.modules, "my_environments", raising=False)
     finished = api.run(
         home=tmp_path,
-        env="my_games:Larger-v0",
+        env="my_environments:Larger-v0",
         steps=3000,
         overrides={"network.atoms": 11, "network.value_min": 0},
         publish_model=False,
@@ -103,3 +118,49 @@ def test_a_users_own_game_with_vectors_takes_the_same_path(tmp_path, monkeypatch
         answer = client.predict(np.float32([[1000.9, 1000.1], [1000.2, 1000.8]]))
     assert answer.actions.tolist() == [0, 1]
     assert answer.q_values.max(axis=1) == pytest.approx(10, abs=1)
+
+
+def test_a_model_that_is_swapped_after_its_evaluation_is_not_published(tmp_path):
+    home = shutil.copytree(Path(__file__).parents[1] / "fixtures/format-1", tmp_path / "home")
+
+    def display(title, unit):
+        if title == "Gate":
+            catch_model(Run(home, "sample").model)
+        return nullcontext(silent)
+
+    with pytest.raises(api.DqnError, match="which was evaluated"):
+        api.run(home=home, run_id="sample", name="other", display=display)
+    assert Registry(home).pins() == {"catch-v0": 1}
+
+
+def test_a_run_on_a_log_goes_live_only_on_its_estimates_lower_bound(dqn, tmp_path, monkeypatch):
+    monkeypatch.setattr(gate, "Probe", NoProbe)
+    # One step an episode. The action is random, and pays if it names the larger reading.
+    rng = np.random.default_rng(0)
+    readings, actions = rng.integers(2, size=3000), rng.integers(2, size=3000)
+    rows = [
+        f"{episode},{reading},{action},{int(action == reading)},true,0.5\n"
+        for episode, (reading, action) in enumerate(zip(readings * 1.0, actions, strict=True))
+    ]
+    log = tmp_path / "log.csv"
+    log.write_text("episode,observation,action,reward,terminated,probability\n" + "".join(rows))
+    command = ["run", "--data", log, "--steps", 2000, "--name", "shop"]
+
+    refused = dqn(*command, "--min-score", 2, status=3)
+    assert refused["publication"]["reason"].startswith("Refused. Not shown to be at or above")
+    result = dqn(*command)
+    assert (result["version"], result["evaluation"]) == (1, None)
+    assert result["estimate"]["mean"] == pytest.approx(1, abs=0.1)
+    found = dqn("status", "--check")
+    assert "estimate from logs" in found["history"][-1]["reason"]
+    [version], [run] = found["models"][0]["versions"], found["runs"]
+    assert (version["estimated"], version["score"], run["score"]) == (True, None, None)
+    assert run["estimate"] == result["estimate"]["mean"]
+
+    Path(result["report"]).write_text("torn")
+    assert "report.html" in dqn("repair")["mended"][0]
+    publish = ["publish", result["model_dir"], "--name", "other"]
+    assert "--data" in dqn(*publish, status=2)["error"]
+    log.write_text("".join(log.read_text().splitlines(keepends=True)[:30]))
+    assert "cannot judge" in dqn(*publish, "--data", log, status=3)["reason"]
+    assert dqn(*publish, "--force")["version"] == 1

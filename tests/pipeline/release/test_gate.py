@@ -13,11 +13,11 @@ from pipeline.evaluation import Evaluation
 from pipeline.release import gate
 from pipeline.release.gate import publish
 from pipeline.release.probe import Probe
-from serving.contract import CHECKSUMS_FILE, WARMUP_FILE, Checksums, Manifest
+from serving.contract import MANIFEST_FILE, WARMUP_FILE, Manifest
 from serving.history import Score
 from serving.registry import Registry
 from serving.server import Server
-from tests.homes import NoProbe, add_version, contents
+from tests.homes import NoProbe, add_version, contents, seal
 from tests.models import catch_model, linear_model
 
 
@@ -158,6 +158,45 @@ def test_a_first_version_can_be_given_a_higher_bar(dqn, registry, models, tmp_pa
     assert all(f"Shown to be {claim}" in reason for claim in bars.values())
 
 
+PAYING = """
+import gymnasium
+import numpy as np
+
+class Paying(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(0, 1, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, pay=1):
+        self.pay = pay
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), float(self.pay * (action == PAID)), True, False, {}
+
+gymnasium.register("Paying-v0", Paying)
+PAID = """
+
+
+def test_it_plays_with_the_candidates_arguments_and_anew_in_an_edited_simulator(
+    dqn, registry, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (simulator := tmp_path / "paying.py").write_text(PAYING + "0")
+    model = linear_model(tmp_path / "model", "paying:Paying-v0", bias=[0, 9])
+    manifest = Manifest.read(model)
+    conditions = manifest.conditions.model_copy(update={"env_args": {"pay": 7}})
+    (model / MANIFEST_FILE).write_text(
+        manifest.model_copy(update={"conditions": conditions}).dump()
+    )
+    seal(model)
+    assert "0.00 against" in dqn("publish", model, status=3)["reason"]
+    simulator.write_text(PAYING + "2 - 1")
+    assert "7.00 against" in dqn("publish", model)["reason"]
+    assert len(registry.read().lineage("paying-v0").simulators()) == 2
+
+
 def test_no_model_but_the_evaluated_one_goes_live(registry, models, no_episodes):
     with pytest.raises(DqnError, match="which was evaluated"):
         publish(models["weak"], home=registry.dir.parent, model_id=Manifest.read(models["good"]).id)
@@ -256,9 +295,7 @@ def test_a_model_that_cannot_be_served_is_refused_even_by_force(
     dqn, registry, models, tmp_path, real_probe, spoil, cause
 ):
     spoil(model := shutil.copytree(models["good"], tmp_path / "spoilt"))
-    # As if it had been exported like this, so that the checksums do not give it away.
-    (model / CHECKSUMS_FILE).unlink()
-    (model / CHECKSUMS_FILE).write_text(Checksums.of(model).dump())
+    seal(model)  # so that the checksums do not give it away
     reason = dqn("publish", model, "--force", status=3)["reason"]
     assert cause in reason
     assert ".staging" not in reason

@@ -6,12 +6,14 @@ import pytest
 from serving import model_config
 from serving.history import Event
 from serving.registry import Registry
-from tests.homes import add_version, contents, hollow_model, past_run, publish_scored
+from tests.homes import add_version, contents, hollow_model, past_run, publish_scored, tear_state
+from trainer.runs import upkeep
 from trainer.runs.folder import Run
 
 
 @pytest.fixture
-def home(tmp_path):
+def home(tmp_path, monkeypatch):
+    monkeypatch.setattr(upkeep, "damage", lambda run: [])  # the runs here are hollow
     return tmp_path / "home"
 
 
@@ -68,7 +70,7 @@ def test_whole_runs_go_only_when_asked_and_never_the_one_to_continue(dqn, home):
 
 def test_no_checkpoint_goes_while_a_run_cannot_be_read(dqn, home):
     past_run(home, "its-parent-perhaps", 9)
-    past_run(home, "torn", 8).dir.joinpath("run.json").write_text("{")
+    tear_state(past_run(home, "torn", 8))
     past_run(home, "latest", 1)
     publish_scored(Registry(home), 1, 2, 3)
     assert dqn("prune", "--keep", 1)["removed"] == [str(Registry(home).path("game", 1))]

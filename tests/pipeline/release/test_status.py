@@ -1,16 +1,19 @@
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 import pytest
 
 from serving import model_config
 from serving.history import Event
 from serving.registry import Registry
-from tests.homes import past_run, publish_scored
+from tests.homes import past_run, publish_scored, tear_state
+from trainer.runs import upkeep
 
 
 @pytest.fixture
-def home(tmp_path):
+def home(tmp_path, monkeypatch):
+    monkeypatch.setattr(upkeep, "damage", lambda run: [])  # the runs here are hollow
     return tmp_path / "home"
 
 
@@ -20,7 +23,7 @@ def test_it_shows_runs_what_is_live_and_why_and_the_history(dqn, home):
     registry.rollback("game", why="too slow")
     past_run(home, "done", 3)
     past_run(home, "dead", 2, "running")
-    past_run(home, "torn", 0).dir.joinpath("run.json").write_text("{")
+    tear_state(past_run(home, "torn", 0))
     with past_run(home, "busy", 1, "running").locked():
         found = dqn("status")
     assert [(run["run_id"], run["outcome"]) for run in found["runs"]] == [
@@ -84,3 +87,9 @@ def test_the_check_fails_on_an_edited_config_or_damaged_live_files(dqn, home):
     registry.init()
     (registry.path("game", 2) / "saved_model.pb").unlink()
     assert "damaged" in dqn("status", "--check", status=1)["problems"][0]
+
+
+def test_a_success_is_kept_and_a_score_from_training_is_marked(dqn, home):
+    past_run(home, "night", 0, "trained", score=3.5, succeeded=datetime.now(UTC).isoformat())
+    [run] = dqn("status", "--check")["runs"]
+    assert (run["score"], run["score_from"]) == (3.5, "training")
