@@ -26,48 +26,33 @@ spec:
           labelSelector:
             matchLabels: {app.kubernetes.io/component: serving}
       initContainers:
-        # `kubectl describe pod` shows why this failed.
+        # TF Serving exits without its config file, which a new volume lacks, and never starts
+        # while a pinned version is missing or damaged. `dqn init` pins only whole ones.
         - name: prepare
-          image: tensorflow/serving:2.21.0
+          image: dqn
+          # So that `kubectl describe pod` shows the reason.
           terminationMessagePolicy: FallbackToLogsOnError
           command:
             - sh
             - -ec
             - |
-              fail() { echo "$*" >&2; exit 1; }
-              mkdir -p /data/models && [ -w /data/models ] || fail \
-                "User $(id -u) cannot write to /data. Most ReadWriteMany volumes ignore fsGroup:" \
-                "give the volume's root to 10001:10001, in its storage class or on its server."
-              cd /data/models
-
-              # TF Serving exits without its config file, and a new volume has none.
-              # `ln` never replaces a file, so this cannot undo a publish that happens meanwhile.
-              if [ ! -e models.config ]; then
-                draft=$(mktemp .staging-XXXXXXXX)
-                echo 'model_config_list {}' > "$draft"
-                chmod 644 "$draft"
-                ln "$draft" models.config || [ -e models.config ]
-                rm "$draft"
+              if ! { mkdir -p /data/models && [ -w /data/models ]; }; then
+                echo "User $(id -u) cannot write to /data. Most ReadWriteMany volumes ignore" \
+                  "fsGroup: give the volume's root to 10001:10001, in its storage class." >&2
+                exit 1
               fi
-
-              # For a pinned version that is missing it would wait for ever, with its ports closed.
-              while read -r key value; do
-                case $key in
-                  base_path:) base=$(echo "$value" | tr -d '"') ;;
-                  versions:) [ -e "$base/$value/saved_model.pb" ] || fail \
-                    "models.config pins $base/$value, which is missing. Run 'dqn repair'," \
-                    "or 'dqn init --serving-root /data/models' if the home has moved." ;;
-                esac
-              done < models.config
+              # Whatever else is wrong with the home must not keep a server from trying.
+              dqn init --serving-root /data/models || [ -e /data/models/models.config ]
           resources:
-            requests: {cpu: 10m, memory: 16Mi}
-            limits: {memory: 64Mi}
+            requests: {cpu: 100m, memory: 256Mi}
+            limits: {memory: 1Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: home, mountPath: /data}
+            - {name: tmp, mountPath: /tmp}
       containers:
         - name: main
           image: tensorflow/serving:2.21.0

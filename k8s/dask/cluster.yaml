@@ -57,7 +57,8 @@ spec:
             - {name: MALLOC_TRIM_THRESHOLD_, value: "65536"}
           resources:
             requests: {cpu: "1", memory: 2Gi}
-            limits: {cpu: "1", memory: 2Gi}
+            # Room for a sweep's run on Atari, with its replay.
+            limits: {cpu: "1", memory: 4Gi}
           volumeMounts:
             # Workers read models and write finished episodes at the paths that the run gives them.
             - {name: home, mountPath: /data}
@@ -78,4 +79,4 @@ spec:
             matchExpressions:
               - key: app.kubernetes.io/component
                 operator: In
-                values: [dask-scheduler, dask-worker, nightly, console]
+                values: [dask-scheduler, dask-worker, nightly, sweep, console]

@@ -60,7 +60,8 @@ def test_what_the_api_server_does_not_follow_up_exists(build, overlay):
     tensorflow = re.search(r"^tensorflow==(\S+)", (ROOT / "requirements.lock").read_text(), re.M)[1]
     for pod in pods(objects):
         [container] = pod["spec"]["containers"]
-        assert container["image"].endswith((f"/dqn:{version}", f"tensorflow/serving:{tensorflow}"))
+        for each in [container, *pod["spec"].get("initContainers", [])]:
+            assert each["image"].endswith((f"/dqn:{version}", f"tensorflow/serving:{tensorflow}"))
         for source in container.get("envFrom", []):
             assert f"ConfigMap/{source['configMapRef']['name']}" in objects
         for volume in pod["spec"]["volumes"]:
@@ -108,6 +109,19 @@ def test_on_tf_serving_no_caller_and_no_version_holds_up_another(build):
     assert int(flags["--max_num_load_retries"]) * int(flags["--load_retry_interval_micros"]) < 1e7
     for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
         assert container[probe]["grpc"] == {"port": int(flags["--port"])}
+
+
+def test_with_certificates_no_port_and_no_probe_is_plain(build):
+    objects = build("tls")
+    container = main_container(objects["Deployment/dqn-serving"])
+    flags = flags_of(container)
+    assert flags["--rest_api_port"] == "0"
+    mounts = {mount["mountPath"] for mount in container["volumeMounts"]}
+    assert str(Path(flags["--ssl_config_file"]).parent) in mounts
+    for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
+        assert "grpc" not in container[probe]
+    [rule] = objects["NetworkPolicy/dqn-serving"]["spec"]["ingress"]
+    assert rule["ports"] == [{"port": "grpc"}]
 
 
 def test_dask_workers_have_what_a_nanny_sets_and_no_task_waits_for_ever(build):

@@ -27,8 +27,11 @@ spec:
                 --seed "$(date +%s)"
               dqn publish "$scratch/runs/check/model" --name check --force
               trap 'dqn rollback check --offline --why "the check is over"; dqn release check' EXIT
+              if [ -e /tls/tls.crt ]; then
+                tls=(--ca-file /tls/ca.crt --tls-cert /tls/tls.crt --tls-key /tls/tls.key)
+              fi
               for attempt in {1..12}; do
-                dqn play --model check --server "$SERVER" && exit 0
+                dqn play --model check --server "$SERVER" "${tls[@]}" && exit 0
                 sleep 5
               done
               exit 1
@@ -40,3 +43,7 @@ spec:
             limits: {cpu: "2", memory: 4Gi}
           volumeMounts:
             - {name: home, mountPath: /data}
+            - {name: tls, mountPath: /tls, readOnly: true}
+      volumes:
+        # A deployment of the `tls` overlay has it.
+        - {name: tls, secret: {secretName: dqn-client-tls, defaultMode: 0440, optional: true}}

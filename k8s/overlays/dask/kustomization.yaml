@@ -1,4 +1,4 @@
-# Production, with the nightly evaluation and the gate's games played on a Dask cluster.
+# Production, with each night's actors, evaluation and gate on a Dask cluster.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [../production, ../../dask]

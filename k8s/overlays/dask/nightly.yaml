@@ -1,4 +1,10 @@
-# One share of the games for each worker.
+# An actor on each worker, and then a share of the episodes.
+- op: add
+  path: /spec/jobTemplate/spec/template/spec/containers/0/args/-
+  value: "--cluster=tcp://dqn-dask:8786"
+- op: add
+  path: /spec/jobTemplate/spec/template/spec/containers/0/args/-
+  value: "--actors=4"
 - op: add
   path: /spec/jobTemplate/spec/template/spec/containers/0/args/-
   value: "--workers=4"

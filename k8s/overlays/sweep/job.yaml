@@ -3,43 +3,40 @@ kind: Job
 metadata:
   name: dqn-sweep
 spec:
-  completionMode: Indexed
-  # Games times seeds. The games take turns, so each further round is one more seed.
-  completions: 9
-  parallelism: 3
-  backoffLimitPerIndex: 3
+  backoffLimit: 3
   podFailurePolicy:
     rules:
       - action: Ignore
         onPodConditions: [{type: DisruptionTarget}]
-      - action: FailIndex
+      - action: FailJob
         onExitCodes: {containerName: main, operator: In, values: [2]}
   template:
     metadata:
       labels: {app.kubernetes.io/component: sweep}
     spec:
       restartPolicy: Never
+      # Time for every run in progress to write a checkpoint.
       terminationGracePeriodSeconds: 120
       containers:
         - name: main
           image: dqn
-          # A run's id comes from its settings, so a retry resumes.
-          # The sweep has a home of its own, so that no night continues from one of its runs.
-          command:
-            - bash
-            - -ec
-            - |
-              read -ra games <<< "$GAMES"
-              exec dqn run --home /data/sweep --no-publish --set checkpoint.keep_replay=false \
-                --env "${games[JOB_COMPLETION_INDEX % ${#games[@]}]}" \
-                --seed "$((JOB_COMPLETION_INDEX / ${#games[@]}))" \
-                --steps "$STEPS" --episodes "$EPISODES"
+          # The same command continues a sweep, so a retry resumes.
+          command: [dqn, sweep]
+          # Beside the `dask` overlay, add --cluster=tcp://dqn-dask:8786 and ask for one core.
+          args:
+            - --vary=env=$(ENVS)
+            - --vary=optimizer.learning_rate=2.5e-4,5e-4
+            - --seeds=$(SEEDS)
+            - --steps=$(STEPS)
+            - --episodes=$(EPISODES)
           env:
-            - {name: GAMES, value: pong breakout boxing}
+            - {name: ENVS, value: "pong,breakout,boxing"}
+            - {name: SEEDS, value: "3"}
             - {name: STEPS, value: "1000000"}
             - {name: EPISODES, value: "100"}
           resources:
-            requests: {cpu: "2", memory: 8Gi}
-            limits: {cpu: "2", memory: 8Gi}
+            # A run to each core, as far as they fit in memory.
+            requests: {cpu: "6", memory: 20Gi}
+            limits: {cpu: "6", memory: 20Gi}
           volumeMounts:
             - {name: home, mountPath: /data}

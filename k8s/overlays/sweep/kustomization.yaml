@@ -1,4 +1,4 @@
-# A Job to add to a deployment: every game with every seed.
+# A Job to add to a deployment: `dqn sweep`, which writes to /data/sweeps.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 components: [../../common]
