@@ -173,8 +173,7 @@ class Run:
 
         try:
             if path == self.model:
-                given = config.changes(Manifest.read(path).settings)
-                settings = config.resolve({"revision": 1} | given)
+                settings = config.validated(config.changes(Manifest.read(path).settings))
             else:
                 settings = config.load(path.read_text("utf-8"), str(path))
         except NewerFormat:

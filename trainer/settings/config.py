@@ -84,7 +84,7 @@ def resolve(given: Changes, logged: Interface | None = None) -> Settings:
     if name not in PRESETS:
         raise unknown("preset", name, PRESETS)
 
-    revision = _validate({"steps": 1, "revision": given.get("revision", REVISION)}).revision
+    revision = validated({"steps": 1, "revision": given.get("revision", REVISION)}).revision
     file = f"{name}.toml" if revision == REVISION else f"revision-{revision}/{name}.toml"
     values = _preset(file, gymnasium=not atari)
     if not atari:
@@ -101,7 +101,7 @@ def resolve(given: Changes, logged: Interface | None = None) -> Settings:
     if given.get("target_score") is not None:
         values.setdefault("validation.period", VALIDATION_PERIOD)
 
-    settings = _validate(values | given | {"env": env, "preset": name, "revision": revision})
+    settings = validated(values | given | {"env": env, "preset": name, "revision": revision})
     for key, value in flatten(settings.model_dump()).items():
         if key in ATARI_ONLY and value and not atari:
             raise BadInput(f"{key} is a setting of Atari games, and {env} is not one.")
@@ -121,7 +121,7 @@ def dump(settings: Settings) -> str:
 
 def load(text: str, what: str) -> Settings:
     """The settings that were dumped. Today's presets play no part."""
-    return _validate(_parse(text, what))
+    return validated(_parse(text, what))
 
 
 def _parse(text: str, what: str) -> Changes:
@@ -151,9 +151,9 @@ def _preset(file: str, **applies: bool) -> Changes:
     return values
 
 
-def _validate(values: Changes) -> Settings:
+def validated(values: Changes) -> Settings:
     try:
-        settings = Settings.model_validate(nest(values))
+        settings = Settings.modelvalidated(nest(values))
         dump(settings).encode()
     except ValidationError as error:
         raise BadInput(f"Bad setting: {explain(error)}.") from None
