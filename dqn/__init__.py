@@ -23,7 +23,7 @@ from serving.contract import Conditions
 from serving.frames import FrameStacker
 from serving.registry import Change, Registry
 from serving.server import Server
-from trainer.envs import describe
+from trainer.envs import ActorLost, EnvironmentFault, describe
 from trainer.runs.training import export_run as export
 from trainer.runs.training import train
 
@@ -32,11 +32,13 @@ if TYPE_CHECKING:
     from trainer import classic
 
 __all__ = [
+    "ActorLost",
     "AsyncClient",
     "BadInput",
     "Client",
     "Conditions",
     "DqnError",
+    "EnvironmentFault",
     "Evaluation",
     "FrameStacker",
     "Policy",
