@@ -1,9 +1,9 @@
-"""The defaults outside Atari: the scores that they reach, and how soon beside Stable-Baselines3's zoo.
+"""The defaults outside Atari: their scores, and their time beside Stable-Baselines3's zoo.
 
 A score is the export's, over 100 fresh episodes, after `dqn train` with no option but `--env` and
-`--seed`. Those runs go one to a core. A time is that of the training loop with `--target-score`, on a
-quiet machine, and counts only if 100 fresh episodes then have the score. The peer's is for its whole
-recipe, from its speed over 2,048 steps. `--quick` has CartPole on one seed.
+`--seed`. Those runs go one to a core. A time is that of the training loop with `--target-score`, on
+a quiet machine, and counts only if 100 fresh episodes then have the score. The peer's is for its
+whole recipe, from its speed over 2,048 steps. `--quick` has CartPole on one seed.
 """
 
 import os
@@ -31,7 +31,18 @@ IN_THE_ZOO = list(AIMS)[:4]
 def _trained(name: str, seed: int, *options: str, **process: Any) -> tuple[float, float]:
     """The score, and the seconds of training."""
     with tempfile.TemporaryDirectory() as home:
-        result = dqn("run", "--home", home, "--no-publish", "--env", name, "--seed", seed, *options, **process)
+        result = dqn(
+            "run",
+            "--home",
+            home,
+            "--no-publish",
+            "--env",
+            name,
+            "--seed",
+            seed,
+            *options,
+            **process,
+        )
     return result["evaluation"]["mean"], result["train_seconds"]
 
 

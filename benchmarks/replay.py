@@ -57,7 +57,12 @@ def measure(quick: bool) -> list[Figure]:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     cost = partial(Figure, higher_is_better=False)
     return [
-        cost("Replay, each step", grown / (parts.replay.size - capacity // 50) / 1000, "kB", limit=7.2),
+        cost(
+            "Replay, each step",
+            grown / (parts.replay.size - capacity // 50) / 1000,
+            "kB",
+            limit=7.2,
+        ),
         cost(f"Peak memory, {capacity:,} steps", peak, "GB", limit=9),
         cost("Sampling 32, full", full, "ms", small, "2% full", limit=1.25),
         cost("Checkpoints' share of a run", 100 * saving / run_seconds, "%", limit=5),

@@ -74,4 +74,7 @@ def measure(quick: bool) -> list[Figure]:
         plain = ("--set=data.steps=16", "--set=learning.conservative=0")
         ours = steps_per_second(1000 if quick else 3000, *options, *plain)
         figures.append(Figure(f"Same work, {game}", ours, "steps/s", theirs, name, limit=2))
-    return [*figures, Figure("The mean ratio", fmean(one.judged for one in figures), "times", limit=3)]
+    return [
+        *figures,
+        Figure("The mean ratio", fmean(one.judged for one in figures), "times", limit=3),
+    ]

@@ -18,6 +18,7 @@ from pipeline.release.status import status
 from pipeline.report import write_report as report
 from pipeline.run import run
 from pipeline.studies import study
+from pipeline.sweep import sweep
 from serving.client import AsyncClient, Client, ServerError
 from serving.contract import Conditions
 from serving.frames import FrameStacker
@@ -64,6 +65,7 @@ __all__ = [
     "run",
     "status",
     "study",
+    "sweep",
     "train",
     "write_estimate_report",
 ]

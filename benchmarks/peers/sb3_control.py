@@ -11,7 +11,7 @@ from stable_baselines3 import DQN
 
 KEYS = ("learning_rate", "batch_size", "buffer_size", "gamma", "target_update_interval")
 KEYS += ("train_freq", "gradient_steps", "exploration_final_eps")
-# The steps, the steps before learning starts, and the values of KEYS: rl-zoo3's hyperparams/dqn.yml.
+# The steps, the warm-up, and the values of KEYS, from rl-zoo3's hyperparams/dqn.yml.
 RECIPES = {
     "CartPole-v1": (50_000, 1000, (2.3e-3, 64, 100_000, 0.99, 10, 256, 128, 0.04)),
     "Acrobot-v1": (100_000, 0, (6.3e-4, 128, 50_000, 0.99, 250, 4, -1, 0.1)),
@@ -23,7 +23,9 @@ RECIPES = {
 def seconds(env: str, steps: int, threads: int) -> float:
     torch.set_num_threads(threads)
     total, warmup, values = RECIPES[env]
-    recipe: dict = dict(zip(KEYS, values, strict=True)) | {"policy_kwargs": {"net_arch": [256, 256]}}
+    recipe: dict = dict(zip(KEYS, values, strict=True)) | {
+        "policy_kwargs": {"net_arch": [256, 256]}
+    }
     model = DQN("MlpPolicy", env, learning_starts=0, device="cpu", seed=0, **recipe)
     model.learn(256)
     first, started = model.num_timesteps, time.perf_counter()
@@ -32,4 +34,9 @@ def seconds(env: str, steps: int, threads: int) -> float:
 
 
 if __name__ == "__main__":
-    print(min(seconds(sys.argv[1], int(sys.argv[2]), threads) for threads in {1, torch.get_num_threads()}))
+    print(
+        min(
+            seconds(sys.argv[1], int(sys.argv[2]), threads)
+            for threads in {1, torch.get_num_threads()}
+        )
+    )

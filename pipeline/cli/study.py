@@ -17,7 +17,9 @@ def command(
     ] = None,
     seed: Annotated[int, count_option("The same seed gives the same runs.")] = 0,
     runs: Annotated[int | None, count_option("Runs to average. Default: the study's.")] = None,
-    env: Annotated[str | None, typer.Option(help="DQN studies: the environment, or which of the games.")] = None,
+    env: Annotated[
+        str | None, typer.Option(help="DQN studies: the environment, or which of the games.")
+    ] = None,
     preset: Annotated[str | None, typer.Option(help="DQN studies: the preset.")] = None,
     steps: Annotated[int | None, count_option("DQN studies: agent steps a run.")] = None,
     episodes: Annotated[int | None, count_option("DQN studies: episodes a model.")] = None,

@@ -1,4 +1,4 @@
-"""Experiments of the lecture and the papers, one file each, with a function `run` that returns `Findings`."""
+"""Experiments of the lecture and the papers. Each file has a `run` that returns `Findings`."""
 
 import importlib
 import tempfile

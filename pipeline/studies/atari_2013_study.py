@@ -1,4 +1,4 @@
-"""The seven games of Mnih et al. 2013, with one recipe, each trained until it has the paper's score."""
+"""The seven games of Mnih et al. 2013, with one recipe, each trained to the paper's score."""
 
 from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -126,8 +126,8 @@ def _findings(plans: list[Plan]) -> Findings:
     sections = [
         Section(
             "Scores",
-            f"Each export played fresh episodes, with {words.conditions_text(evaluations[0])}. A run "
-            "stops once evaluation during training shows the paper's score.",
+            f"Each export played fresh episodes, with {words.conditions_text(evaluations[0])}. "
+            "A run stops once evaluation during training shows the paper's score.",
             table=table,
         ),
         Section(
@@ -159,4 +159,6 @@ def _curve(planned: Plan, score: dict[str, Any]) -> Rows:
         for key, line in (("score", "training"), ("evaluation", "evaluation")):
             if key in point:
                 points.append((point["step"], line, point[key]))
-    return [{"game": score["game"], "line": line, "step": step, "score": y} for step, line, y in points]
+    return [
+        {"game": score["game"], "line": line, "step": step, "score": y} for step, line, y in points
+    ]

@@ -1,7 +1,8 @@
 """Evaluation during training, which keeps the best network that it has seen.
 
 A network leads only on two evaluations, or by a wide margin, so that one lucky evaluation does not
-win, and where two are level the newer does. Everything here counts steps and not seconds, so a seed still gives one export.
+win, and where two are level the newer does. Everything here counts steps and not seconds, so a seed
+still gives one export.
 """
 
 from collections import deque

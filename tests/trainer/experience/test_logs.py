@@ -183,7 +183,9 @@ def test_an_episode_keeps_its_side_as_the_log_grows(log_of):
         return sorted(log.held_out().rewards)
 
     early, later = held_out(range(20)), held_out(range(999, -1, -1))
-    assert early == later[: len(early)] == [0, 17, 18, 19]  # stored models rely on these very episodes
+    assert (
+        early == later[: len(early)] == [0, 17, 18, 19]
+    )  # stored models rely on these very episodes
     assert 200 < len(later) < 300
 
 
