@@ -47,7 +47,8 @@ with silenced():
     import tensorflow as tf
 
 tf.get_logger().setLevel(logging.ERROR)
-logging.getLogger("absl").setLevel(logging.ERROR)
+# A filter, since libraries set this logger's level again.
+logging.getLogger("absl").addFilter(lambda record: record.levelno >= logging.ERROR)
 
 
 def use_threads(within_op: int, across_ops: int) -> None:

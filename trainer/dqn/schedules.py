@@ -2,6 +2,8 @@
 
 from trainer.settings.schema import Settings
 
+CAUTIOUS_STEPS = 8_000  # agent steps
+
 
 def decay_progress(settings: Settings, step: int) -> float:
     """How far the learning rate and the augmentation have decayed, from 0 to 1."""
@@ -28,5 +30,9 @@ def horizon(settings: Settings, step: int) -> tuple[int, float]:
 
 def conservatism(settings: Settings, step: int) -> float:
     """The weight of CQL's penalty, which ends when play begins."""
-    playing = settings.simulated and step > settings.data.steps
-    return 0.0 if playing else settings.learning.conservative
+    weight = settings.learning.conservative
+    if settings.simulated and step > settings.data.steps:
+        return 0.0
+    # While all values still fall from 0, an action that the log lacks lags behind and looks best.
+    # So a small weight starts at 1.
+    return weight ** min(step / CAUTIOUS_STEPS, 1) if 0 < weight < 1 else weight

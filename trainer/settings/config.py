@@ -153,7 +153,7 @@ def _preset(file: str, **applies: bool) -> Changes:
 
 def validated(values: Changes) -> Settings:
     try:
-        settings = Settings.modelvalidated(nest(values))
+        settings = Settings.model_validate(nest(values))
         dump(settings).encode()
     except ValidationError as error:
         raise BadInput(f"Bad setting: {explain(error)}.") from None
