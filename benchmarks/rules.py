@@ -105,6 +105,7 @@ def play(env: str, rule: Rule, episodes: int, seed: int, epsilon: float = 0) -> 
                 started += ended.sum()
     names, *arrays = map(np.concatenate, zip(*columns, strict=True))
     order = np.argsort(names, kind="stable")
-    *steps, probabilities = (array[order] for array in arrays)
+    seen, actions, rewards, terminated, truncated, chances = (array[order] for array in arrays)
     first = np.diff(names[order], prepend=-1) != 0
-    return Log(interface, *steps, first, probabilities, names[order].astype(np.uint64))
+    keys = names[order].astype(np.uint64)
+    return Log(interface, seen, actions, rewards, terminated, truncated, first, chances, keys)

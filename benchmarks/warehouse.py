@@ -51,4 +51,4 @@ class Warehouse(gymnasium.Env):
         }
 
 
-gymnasium.register("Warehouse-v0", Warehouse)
+gymnasium.register("Warehouse-v0", f"{__name__}:Warehouse")

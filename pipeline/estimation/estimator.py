@@ -14,8 +14,8 @@ from pipeline.estimation.doubly_robust import (
     effective_size,
     importance,
 )
-from pipeline.estimation.fitted_q import fitted_values, follow, time_limits
-from pipeline.estimation.neighbours import MOST_DIMENSIONS, Neighbours, dimensions
+from pipeline.estimation.fitted_q import FittedQ, Horizon, horizon_of
+from pipeline.estimation.neighbours import MOST_DIMENSIONS, dimensions
 from pipeline.estimation.results import ActionUse, LogEstimate
 from pipeline.report.pages import percent
 from trainer.experience.logs import Log
@@ -27,8 +27,6 @@ FEWEST_OTHER_SCORES, MOST_UNFINISHED = 10, 0.1
 # For its standard error the fit is repeated, with random halves of the episodes weighted 1 + TILT
 # and 1 - TILT (Fay's method). Dropping a half would open gaps that the log does not have.
 SPLITS, TILT = 6, 0.7
-# Where no time limit is known, the interval allows for one this many times the longest episode.
-UNKNOWN_LIMIT = 10
 # Of a larger log, a random sample of the episodes is used.
 MOST_ROWS, MOST_NUMBERS, MOST_BACKUPS = 100_000, 800_000, 30_000_000
 
@@ -58,10 +56,8 @@ def estimate_policy(
     progress: Progress = silent,
 ) -> LogEstimate:
     """`act` gives the greedy policy's actions for a batch. `time_limit` is in steps."""
-    longest = int(log.lengths.max())
-    cut_off = log.truncated[log.last][log.lengths == longest].any()
-    horizon = longest if cut_off else max(time_limit or 0, longest)
-    sample = _sample(log.held_out() if held_out else log, horizon)
+    horizon = horizon_of(log, time_limit)
+    sample = _sample(log.held_out() if held_out else log, horizon.steps)
     scores = log.scores[(log.terminated | log.truncated)[log.last]]
     facts: dict[str, Any] = {
         "env": log.interface.env,
@@ -69,8 +65,8 @@ def estimate_policy(
         "held_out": held_out,
         "episodes": len(sample.starts),
         "steps": len(sample),
-        "horizon": horizon,
-        "horizon_known": bool(cut_off or time_limit),
+        "horizon": horizon.steps,
+        "horizon_known": horizon.known,
         "logged_episodes": len(scores),
         "logged_mean": scores.mean() if len(scores) else None,
     }
@@ -82,8 +78,7 @@ def estimate_policy(
 
     batches = (sample.observations[start : start + 1024] for start in range(0, len(sample), 1024))
     chosen = np.concatenate([act(batch) for batch in batches])
-    going_on = time_limits(log, horizon if facts["horizon_known"] else UNKNOWN_LIMIT * horizon)
-    fit = _Fit(sample, chosen, going_on, horizon)
+    fit = _Fit(sample, chosen, horizon)
     facts |= {"coverage": fit.coverage, "effective_steps": fit.effective_steps}
     facts |= {"actions": fit.action_use(), "method": fit.method}
     if not fit.importance.whole and (doubts := _doubts_about_fit(fit)):
@@ -93,7 +88,8 @@ def estimate_policy(
     # Episodes that agree may all have missed a rare outcome: up to 3 in n, at 95%.
     rare = 1.5 * (np.ptp(np.append(scores, ours.value)) or abs(ours.value)) / len(sample.starts)
     ours = ours._replace(error=math.hypot(ours.error, rare))
-    possible = len(going_on) * np.array([min(log.rewards.min(), 0), max(log.rewards.max(), 0)])
+    per_step = np.array([log.rewards.min(initial=0), log.rewards.max(initial=0)], np.float64)
+    possible = len(horizon.going_on) * per_step
     later = np.sort([0, fit.after_horizon])
     mean = np.clip(ours.value, *possible)
     return LogEstimate(
@@ -109,18 +105,14 @@ def estimate_policy(
 class _Fit:
     """One policy on one sample of episodes. How well it is covered is known before any values."""
 
-    def __init__(self, log: Log, chosen: np.ndarray, going_on: np.ndarray, horizon: int) -> None:
-        self.log, self._chosen, self._going_on = log, chosen, going_on[:horizon]
+    def __init__(self, log: Log, chosen: np.ndarray, horizon: Horizon) -> None:
+        self.log, self._chosen = log, chosen
         self.importance = importance(log, chosen)
-        self._neighbours = Neighbours(log, chosen)
-        self._covered = self._neighbours.covered()
-
-        averager = self._neighbours.regression(np.ones(len(log)), averaging=True)
-        visits, rewards = follow(log, self._neighbours, averager, going_on)
-        self.coverage = float(visits[self._covered].sum() / visits.sum())
-        self.effective_steps = effective_size(averager.spread(visits))
-        self._averaged = float(rewards[:horizon].sum())
-        self.after_horizon = 0.0 if self.importance.whole else float(rewards[horizon:].sum())
+        self._fitted_q = FittedQ(log, chosen, horizon)
+        self.coverage, uses, rewards = self._fitted_q.follow()
+        self.effective_steps = effective_size(uses)
+        self._averaged = float(rewards[: horizon.steps].sum())
+        self.after_horizon = 0.0 if self.importance.whole else float(rewards[horizon.steps :].sum())
 
     @property
     def method(self) -> str:
@@ -132,7 +124,7 @@ class _Fit:
         return FITTED_Q
 
     def action_use(self) -> list[ActionUse]:
-        covered = self._covered[self._neighbours.state]
+        covered = self._fitted_q.covered
         return [
             ActionUse(
                 name=name,
@@ -152,7 +144,7 @@ class _Fit:
         correction = _Mean(0, 0, 0)
         if self.importance.steps:
             half = np.repeat(sides[0] > 0, log.lengths)
-            crossed = np.where(half, self._values(~half), self._values(half))
+            crossed = np.where(half, self._fitted_q.values(~half), self._fitted_q.values(half))
             corrected = corrections(log, self.importance.weights, crossed)
             correction = _mean_of(corrected)
         if self.importance.whole:
@@ -170,12 +162,8 @@ class _Fit:
 
     def _weighted_fit(self, emphasis: np.ndarray) -> float:
         """The estimate, given a weight for each episode."""
-        values = self._values(np.repeat(emphasis, self.log.lengths))
+        values = self._fitted_q.values(np.repeat(emphasis, self.log.lengths))
         return float(np.average(values[self.log.starts], weights=emphasis))
-
-    def _values(self, emphasis: np.ndarray) -> np.ndarray:
-        regression = self._neighbours.regression(emphasis)
-        return fitted_values(self.log, self._neighbours, regression, self._going_on)
 
 
 def _sample(log: Log, horizon: int) -> Log:

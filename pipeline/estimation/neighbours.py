@@ -6,6 +6,7 @@ policy. Distances are in standard deviations of the observation's elements.
 
 import math
 import zlib
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -50,16 +51,15 @@ def coordinates(log: Log) -> np.ndarray:
 class Neighbours:
     """Steps with the same state and action form a cell. Each state has its nearest cells."""
 
-    def __init__(self, log: Log, chosen: np.ndarray) -> None:
-        """`chosen` is the policy's action in each row."""
+    def __init__(self, log: Log, chosen: np.ndarray, among: np.ndarray) -> None:
+        """`chosen` is the policy's action in each row. Cells are made of the rows `among`."""
         points = np.column_stack([coordinates(log), chosen])
         states, self.state = np.unique(points, axis=0, return_inverse=True)
         self._points, chosen = states[:, :-1], states[:, -1]
         self._size = 10 + 2 * self._points.shape[1]
 
-        # The rows of which it is known what followed.
-        self.rows = np.flatnonzero(log.terminated | ~log.last)
-        pairs = np.column_stack([self.state, log.actions])[self.rows]
+        self._rows = np.flatnonzero(among)
+        pairs = np.column_stack([self.state, log.actions])[self._rows]
         cells, self._cell = np.unique(pairs, axis=0, return_inverse=True)
         self._cell_points = self._points[cells[:, 0]]
 
@@ -77,6 +77,7 @@ class Neighbours:
         familiar = np.bincount(self.state) >= FAMILIAR
         self._distances[familiar & (self._distances[:, 0] > REACH)] = np.inf
 
+    @cached_property
     def covered(self) -> np.ndarray:
         """For each state, whether a few steps within reach took the policy's action."""
         counts = np.bincount(self._cell)[self._nearest]
@@ -84,8 +85,8 @@ class Neighbours:
 
     def regression(self, emphasis: np.ndarray, *, averaging: bool = False) -> "Regression":
         """A local linear regression with a weight for each row. `averaging` allows no negative."""
-        used = emphasis[self.rows] > 0
-        rows, cell = self.rows[used], self._cell[used]
+        used = emphasis[self._rows] > 0
+        rows, cell = self._rows[used], self._cell[used]
         counts = np.bincount(cell, emphasis[rows], len(self._cell_points))
         shares = emphasis[rows] / counts[cell]
         pooling = sparse.csr_array((shares, (cell, rows)), (len(counts), len(emphasis)))
@@ -99,7 +100,8 @@ class Neighbours:
         cells, distances = self._nearest[states], self._distances[states]
         distances = np.where(counts[cells] > 0, distances, np.inf)
         order = np.argsort(distances, axis=1, kind="stable")[:, : self._size]
-        cells, distances = (np.take_along_axis(one, order, 1) for one in (cells, distances))
+        cells = np.take_along_axis(cells, order, 1)
+        distances = np.take_along_axis(distances, order, 1)
 
         known = np.isfinite(distances)
         enough = np.where(counts[cells].cumsum(axis=1) >= self._size, distances, np.inf)

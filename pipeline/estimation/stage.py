@@ -64,7 +64,7 @@ def _time_limit(manifest: Manifest) -> int | None:
 
     interface, frames = manifest.interface, manifest.conditions.max_frames
     registered = gymnasium.registry.get(interface.env)
-    limits = [registered and registered.max_episode_steps]
+    limits = [registered.max_episode_steps] if registered else []
     if frames != TODAY.max_frames:
         limits.append(frames // interface.frame_skip)
     return min(filter(None, limits), default=None)

@@ -69,6 +69,15 @@ def test_episodes_cut_off_at_any_length_do_not_flatter_the_policy():
     assert estimate_policy(log, always(1)).mean == pytest.approx(30)
 
 
+@pytest.mark.parametrize("length", [1, 10])
+def test_episodes_that_terminate_on_a_count_keep_their_length_and_last_reward(length):
+    log = without_probabilities(coins([length] * 400, ending="terminated"))
+    noise = np.random.default_rng(0).normal(0, 0.01, len(log))
+    log = dataclasses.replace(log, rewards=log.rewards + noise - 5 * log.terminated)
+    result = estimate_policy(log, always(1))
+    assert (result.mean, result.horizon_known) == (pytest.approx(length - 5, abs=0.2), True)
+
+
 def test_probabilities_give_an_estimate_where_no_fit_could():
     log = coins([2] * 3000, ending="terminated", width=100)
     robust = estimate_policy(log, always(1))

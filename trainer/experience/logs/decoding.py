@@ -111,7 +111,7 @@ class Decoder:
 
 def _outline(block: Block) -> Interface:
     """The interface as far as one block shows it: the names of the actions are still to come."""
-    boxes = {
+    boxes: dict[str, spaces.Space] = {
         # A column of whole numbers may hold a fraction tomorrow.
         column.removeprefix(f"{OBSERVATION}."): spaces.Box(
             0, 1, block.shape(column), np.uint8 if block.holds_bytes(column) else np.float32

@@ -1,0 +1,21 @@
+"""From a table to an estimate of a trained model, with no simulator."""
+
+import numpy as np
+
+from serving.policy import Policy
+
+
+def test_a_log_of_costs_trains_a_model_that_keeps_to_it_and_passes(dqn, tmp_path):
+    """Every action costs, so action 1, which the log never takes, would look free."""
+    rng, rows = np.random.default_rng(0), ["episode;observation.cue;action;cost;terminated"]
+    for row, (cue, action) in enumerate(2 * rng.integers(2, size=(2000, 2))):
+        rows.append(f"{row // 10};{cue};{action};{-100 if action == cue else -300};{row % 10 == 9}")
+    data = tmp_path / "last month [1].csv"
+    data.write_text("\n".join(rows))
+
+    trained = dqn("train", "--data", data, "--steps", 12000, "--set", "data.columns.reward=cost")
+    actions, _ = Policy(trained["model_dir"])({"cue": [0, 2]})
+    assert actions.tolist() == [0, 2]
+    result = dqn("evaluate", trained["model_dir"], "--data", data)
+    low, high = result["ci95"]
+    assert -1200 < low < -1000 < high < -800 and result["held_out"] and result["passed"]
