@@ -113,10 +113,7 @@ def _evaluate(planned: Plan, display: Display, job: dict[str, Any]) -> Evaluatio
 def _estimate(planned: Plan, display: Display) -> LogEstimate:
     folder, log = planned.run, planned.settings.data.path
     with display("Estimating", "fits") as progress:
-        estimated = estimate(
-            folder.model, log, out=folder.dir / results.ESTIMATE, progress=progress
-        )
-    return estimated
+        return estimate(folder.model, log, out=folder.dir / results.ESTIMATE, progress=progress)
 
 
 def _conclude(folder: Run, publication: Publication | None) -> None:

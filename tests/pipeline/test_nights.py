@@ -18,6 +18,7 @@ from trainer.runs.folder import Run
 
 STEPS = 8000
 NIGHT = ("run", "--env", "catch", "--steps", STEPS, "--continue-from", "latest")
+NIGHT += ("--set", "revision=1")  # a recipe with fewer updates
 NAME = "catch-v0"
 
 
@@ -43,7 +44,13 @@ def test_three_nights_add_up_through_an_eviction_a_prune_and_a_rollback(dqn, tmp
     # The second night is evicted half-way, and its retry resumes it.
     monkeypatch.setattr(session, "SECONDS_BETWEEN_PROGRESS", 0)
     with pytest.raises(Stopped):
-        run(env="catch", steps=STEPS, continue_from="latest", display=evict_at(1.5 * STEPS))
+        run(
+            env="catch",
+            steps=STEPS,
+            overrides={"revision": 1},
+            continue_from="latest",
+            display=evict_at(1.5 * STEPS),
+        )
     evicted = dqn("status")["runs"][-1]
     assert evicted["outcome"] == "stopped"
     assert STEPS < evicted["steps"] < 2 * STEPS
@@ -75,6 +82,7 @@ def test_three_nights_add_up_through_an_eviction_a_prune_and_a_rollback(dqn, tmp
 
 def test_three_nights_on_a_home_in_format_1(dqn, tmp_path):
     home = shutil.copytree(Path(__file__).parents[1] / "fixtures/format-1", tmp_path / "home")
+    (home / "runs/sample/report.html").write_text("<html></html>")  # the fixture leaves it out
     registry, before = Registry(home), contents(home)
     [first] = registry.read().events
     assert dqn("status", "--check", "--max-age", 1e6)["runs"][0]["score"] == 1
