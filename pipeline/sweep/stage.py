@@ -1,15 +1,12 @@
 """A sweep from start to end: train the trials, confirm the winner, and report."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from dqn_core.errors import BadInput, DqnError
-from dqn_core.files import home_dir, write_whole
+from dqn_core.files import home_dir, locked, write_whole
 from dqn_core.progress import Progress, silent
 from pipeline.evaluation.stage import check_job
 from pipeline.report import write_report
@@ -76,7 +73,7 @@ def sweep(
     )
     check_job(plan.start.evaluation.episodes, plan.start.evaluation.seed, 1, ())
 
-    with _locked(plan), open_pool(plan.dir, workers, cluster) as pool:
+    with locked(plan.dir, f"The sweep {plan.id}"), open_pool(plan.dir, workers, cluster) as pool:
         schedule = SweepSchedule(plan, pool, progress)
         runs = schedule.search() if trials else schedule.complete(plan.grid())
         places = {trial: place for place, trial in enumerate(ranking(runs))}
@@ -99,14 +96,3 @@ def sweep(
         notes = winner.sentences() + setbacks(runs + confirmation)
         write_report(evaluations, plan.dir / REPORT, videos=False, notes=notes)
     return SweepResult(plan.id, runs, winner, confirmation, plan.dir / BEST, plan.dir / REPORT)
-
-
-@contextmanager
-def _locked(plan: SweepPlan) -> Iterator[None]:
-    plan.dir.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(plan.dir / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise DqnError(f"The sweep {plan.id} is in progress in another process.") from None
-    with lock:
-        yield
