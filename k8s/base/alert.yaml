@@ -10,7 +10,8 @@ spec:
   successfulJobsHistoryLimit: 1
   jobTemplate:
     spec:
-      activeDeadlineSeconds: 600
+      # It reads every file of the home.
+      activeDeadlineSeconds: 3000
       # The second try covers a check that fell between a publish and the server's reload.
       backoffLimit: 1
       template:

@@ -8,7 +8,7 @@ patches:
   - target: {kind: Deployment, name: dqn-serving}
     patch: |
       - {op: test, path: /spec/template/spec/containers/0/args/1, value: "--rest_api_port=8501"}
-      # The REST port has no TLS and answers predictions too, so it is closed. /metrics goes with it.
+      # The REST port has no TLS and answers predictions, so it is closed, and /metrics with it.
       - {op: replace, path: /spec/template/spec/containers/0/args/1, value: "--rest_api_port=0"}
       - op: add
         path: /spec/template/spec/containers/0/args/-
