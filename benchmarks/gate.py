@@ -6,6 +6,7 @@ hardest to refuse. Its limit is the promised 5%, plus two standard errors of so 
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 from benchmarks.common import Figure
@@ -17,7 +18,7 @@ def measure(quick: bool) -> list[Figure]:
 
     trials = 50 if quick else 1000
     most = 100 * (RISK + 2 * math.sqrt(RISK * (1 - RISK) / trials))
-    kinds = {
+    kinds: dict[str, Callable[[float], object]] = {
         "normal, deviation 10%": partial(normal, deviation=0.1),
         "normal, deviation 40%": partial(normal, deviation=0.4),
         "Student's t with 3 degrees, deviation 40%": partial(student, scale=0.23, freedom=3),

@@ -66,7 +66,7 @@ def run(
     planned = plan(config_file, home=home, **options)
     folder, settings = planned.run, planned.settings
     job: dict[str, Any] = {"workers": workers, "beam_args": beam_args}
-    terms = job | {"name": name, "episodes": gate_episodes}
+    terms: dict[str, Any] = job | {"name": name, "episodes": gate_episodes}
     terms |= {"against": against, "min_score": min_score}
     # What a later stage would refuse is refused before hours of training.
     from_logs = not planned.simulated

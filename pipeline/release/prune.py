@@ -87,7 +87,7 @@ def _prune_versions(registry: Registry, keep: int, pruned: Pruned) -> Iterator[P
                     yield pruned.claim(registry.path(name, version))
             refusals = [event for event in lineage.events if event.action == "refuse"]
             kept |= {event.evidence for event in refusals[::-1][:keep]}
-            kept |= {lineage.published[one].evidence for one in needed & lineage.published.keys()}
+            kept |= {event.evidence for one, event in lineage.published.items() if one in needed}
         yield from map(pruned.claim, _spent_evidence(registry.dir.parent, history, kept))
 
 

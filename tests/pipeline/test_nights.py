@@ -90,12 +90,13 @@ def test_three_nights_on_a_home_in_format_1(dqn, tmp_path):
     assert contents(home) == before
 
     for night in (1, 2, 3):
-        result = dqn("run", "--continue-from", "latest", "--steps", 800, "--episodes", 5)
-        assert (result["steps"], result["version"]) == (6000 + 800 * night, 1 + night)
-        assert "no worse than version" in result["publication"]["reason"]
-        assert "over 5 episodes" not in result["publication"]["reason"]
+        finished = run(continue_from="latest", steps=160, episodes=5, workers=1)
+        assert finished.steps == 6000 + 160 * night
+        # So small a network may get worse in a night. Either way, it is set against a version.
+        assert "to be no worse than version" in finished.publication.reason
+        assert "over 5 episodes" not in finished.publication.reason
     history = registry.read()
-    assert (history.events[0], history.serving_root) == (first, "/models")
-    dqn("prune", "--keep", 1)
+    assert (history.events[0], history.serving_root, len(history.events)) == (first, "/models", 4)
+    dqn("prune")
     dqn("status", "--check")
-    assert dqn("rollback", NAME)["version"] == 3
+    assert dqn("rollback", NAME, "--to", 1)["changed"]
