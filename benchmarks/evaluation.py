@@ -51,7 +51,7 @@ def measure(quick: bool) -> list[Figure]:
             _scaling(pong, atari, start_up),
             Figure("evaluate, start-up and report", fixed, "s", limit=15, higher_is_better=False),
             *_growth(pong, max_frames=8 if quick else 200),
-            *_gathering(Path(scratch, "many")),
+            *_gathering(Path(scratch, "many"), count=5000 if quick else 100_000),
         ]
 
 
@@ -122,21 +122,23 @@ def _growth(model: Path, max_frames: int) -> list[Figure]:
     ]
 
 
-def _gathering(out: Path) -> list[Figure]:
+def _gathering(out: Path, count: int) -> list[Figure]:
     from pipeline.evaluation.episodes import EpisodeStore
     from pipeline.evaluation.results import gather
     from pipeline.evaluation.storage import Location
     from pipeline.report import write_report
     from tests.evaluations import series, store_scores
 
-    count, played = 100_000, series()
+    played = series()
     folder = store_scores(out, played, np.random.default_rng(0).gamma(2, 500, count))
     started = time.perf_counter()
     gather(played, EpisodeStore(folder, count), Location.of(out), [], new_episodes=0, seconds=0)
     write_report(out, out / "report.html", videos=False)
     seconds = time.perf_counter() - started
     return [
-        Figure("gather and report 100,000 episodes", seconds, "s", limit=10, higher_is_better=False)
+        Figure(
+            f"gather and report {count:,} episodes", seconds, "s", limit=10, higher_is_better=False
+        )
     ]
 
 

@@ -10,6 +10,7 @@ checked, counted or stored, and loading is not timed.
 import json
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -27,7 +28,7 @@ def atari(policy: Policy, rounds: int) -> float:
     ALEInterface.setLoggerMode(LoggerMode.Error)
     emulators = [ALEInterface() for _ in range(BATCH)]
     for emulator in emulators:
-        emulator.loadROM(roms.get_rom_path(interface.env))
+        emulator.loadROM(Path(str(roms.get_rom_path(interface.env))))
     buttons, screen = emulators[0].getMinimalActionSet(), emulators[0].getScreenGrayscale()
     stacks = noise(interface, BATCH)
     started = time.perf_counter()

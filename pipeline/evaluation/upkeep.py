@@ -32,7 +32,7 @@ from pipeline.evaluation.results import (
 from pipeline.evaluation.seal import verify_report
 from pipeline.evaluation.storage import Location
 
-SET_ASIDE = "damaged"  # a folder for what cannot be made again
+SET_ASIDE = ".damaged"  # ends the name of what cannot be made again
 T = TypeVar("T")
 
 
@@ -199,10 +199,10 @@ class _Inspection:
 
     def _set_aside(self, *names: str) -> str:
         folder = Path(self._folder.address)
-        (folder / SET_ASIDE).mkdir(exist_ok=True)
-        for name in names:
-            with suppress(FileNotFoundError):
-                (folder / name).replace(folder / SET_ASIDE / name)
+        moved = [name for name in names if (folder / name).exists()]
+        for name in moved:
+            (folder / name).replace(folder / (name + SET_ASIDE))
         return (
-            f"Moved {', '.join(names)} to {folder / SET_ASIDE}. The same command writes new ones."
+            f"Set aside {', '.join(moved)} in {folder}, as NAME{SET_ASIDE}. "
+            "The same command writes new ones."
         )

@@ -27,7 +27,7 @@ def histogram(values: np.ndarray, unit: str, mean: Estimate) -> Markup:
         grain = np.gcd.reduce((values - low).astype(np.int64)) or 1
         width = grain * max(np.ceil((high - low) / grain / bins), 1)
         edges = np.arange(low, high + 1.5 * width, width) - grain / 2
-        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     else:
         edges = np.histogram_bin_edges(values, bins)
     axes.hist(values, edges.tolist(), rwidth=0.88, alpha=0.85)

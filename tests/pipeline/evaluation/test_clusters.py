@@ -1,4 +1,4 @@
-"""What each kind of cluster needs. No test here submits a job."""
+"""What each kind of cluster needs. No test here reaches one that it did not start."""
 
 import socket
 import sys
@@ -9,7 +9,9 @@ import pytest
 from dqn_core.errors import BadInput, DqnError
 from pipeline.evaluation import clusters, launcher
 from pipeline.evaluation.flags import Runner
+from pipeline.evaluation.plan import Missing, Series, share_out
 from pipeline.evaluation.stage import check_job
+from pipeline.evaluation.storage import Location
 
 DATAFLOW = ["--runner=DataflowRunner", "--project=p", "--region=r", "--temp_location=gs://b/t"]
 FLINK = ["--runner=FlinkRunner", "--flink_master=127.0.0.1:0"]
@@ -71,6 +73,23 @@ def test_a_dask_cluster_that_is_away_or_has_no_worker_is_not_waited_for(tmp_path
         submitted = check_job(1, 0, 1, flags(empty.scheduler_address))[-1]
         with pytest.raises(DqnError, match="no worker for 1 s"):
             clusters.wait(SimpleNamespace(client=client), submitted, print)
+
+
+def test_a_jobs_id_is_shown_and_a_stop_cancels_it(dice, tmp_path, monkeypatch):
+    monkeypatch.setenv("CANCELLED", str(tmp_path / "cancelled"))
+    notices = []
+    monkeypatch.setattr(launcher.log, "info", lambda _, notice: notices.append(notice))
+
+    def interrupt():
+        if notices:
+            raise KeyboardInterrupt
+
+    shares = share_out([Missing(Series.of(dice, 0, None, {}, ()), Location.of(tmp_path), [0])], 1)
+    endless = Runner("DataflowRunner", ("--runner=tests.runners.Endless",))
+    with pytest.raises(KeyboardInterrupt):
+        launcher.launch(shares, endless, interrupt)
+    assert notices == ["The Dataflow job is job-7."]
+    assert [file.name for file in tmp_path.iterdir()] == ["cancelled"]
 
 
 def test_the_callers_choice_of_kernels_does_not_reach_a_worker(monkeypatch):

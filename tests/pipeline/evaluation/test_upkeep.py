@@ -119,7 +119,7 @@ def test_what_cannot_be_made_again_is_set_aside_whole(whole):
     cut(whole.out / "episodes.jsonl")
     upkeep.mend(whole.out)
     assert upkeep.damage(whole.out) == []
-    assert len(contents(whole.out / "damaged")) >= 3
+    assert len(list(whole.out.glob("*.damaged"))) == 3
 
 
 def test_a_comparison_is_checked_too(whole, dice, tmp_path, monkeypatch):
