@@ -131,6 +131,11 @@ _idle: list[subprocess.Popen] = []
 os.register_at_fork(after_in_child=_idle.clear)
 
 
+def is_warm() -> bool:
+    """Whether a job would find the libraries loaded."""
+    return bool(_idle)
+
+
 def _take() -> subprocess.Popen:
     with suppress(IndexError):
         while (supervisor := _idle.pop()).poll() is not None:

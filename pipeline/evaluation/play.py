@@ -13,7 +13,7 @@ from pipeline.evaluation.baselines import RuleCaller
 from pipeline.evaluation.episodes import Clip, PlayedEpisode
 from pipeline.evaluation.plan import BATCH, Series
 from serving.contract import Training
-from trainer import envs
+from trainer.envs.single import seeded_environments
 
 if TYPE_CHECKING:
     from pipeline.evaluation.recording import EpisodeLogs
@@ -35,7 +35,9 @@ def play(
     player = _Player(series, network)
     # A rule may remember what it saw, so it is shown one episode at a time.
     playing = [_Underway(series, n) for n in islice(numbers, 1 if series.rule else BATCH)]
-    with _environments(series, len(playing)) as environments:
+    with seeded_environments(
+        series.manifest.interface, series.conditions, len(playing)
+    ) as environments:
         observations = environments.reset(np.array([one.seed for one in playing]))
         while playing:
             actions, probabilities, values = player.choose(playing, observations)
@@ -67,15 +69,6 @@ def play(
                 playing, observations = list(compress(playing, ~left)), observations[~left]
                 if playing:
                     environments.keep(~left)
-
-
-def _environments(series: Series, count: int) -> envs.Environments:
-    interface = series.manifest.interface
-    if interface.atari:
-        from pipeline.evaluation.consoles import Consoles
-
-        return Consoles(interface, series.conditions, count)
-    return envs.make_environments(interface, series.conditions, count, actors=0)
 
 
 class _Underway:

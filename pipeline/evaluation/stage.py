@@ -18,7 +18,7 @@ from dqn_core.resources import cores, memory_bytes
 from pipeline.evaluation import clusters, worker
 from pipeline.evaluation.episodes import STORES, EpisodeStore
 from pipeline.evaluation.flags import Runner, check_beam_args, local_runner
-from pipeline.evaluation.launcher import launch
+from pipeline.evaluation.launcher import is_warm, launch
 from pipeline.evaluation.plan import BATCH, MAX_EPISODES, Missing, Model, Series, share_out
 from pipeline.evaluation.results import SUMMARY, Evaluation, Summary, gather, read_curve
 from pipeline.evaluation.storage import Location
@@ -112,9 +112,14 @@ def random_scores(evaluation: Evaluation, episodes: int) -> np.ndarray:
     series = evaluation.summary.series.played_at_random()
     store = EpisodeStore(evaluation.folder / STORES / series.key, episodes)
     if numbers := store.missing():
-        runner = local_runner(evaluation.folder.beam_args)
-        workers = _worker_count(None, runner, episodes)
-        _play([Missing(series, store.folder, numbers)], workers, runner, None, lambda: None)
+        runner, work = (
+            local_runner(store.folder.beam_args),
+            [Missing(series, store.folder, numbers)],
+        )
+        if is_warm():
+            _play(work, _worker_count(None, runner, episodes), runner, None, lambda: None)
+        else:  # starting the workers would take longer than most random play
+            _play(work, 1, None, None, lambda: None)
         store.refresh()
         _check_complete(store)
     return np.array([store.episodes[number].score for number in range(episodes)])
@@ -227,7 +232,9 @@ def _play(
     if runner:
         launch(shares, runner, meanwhile)
     else:
-        worker.play_share(shares[0], ())
+        for unit in shares[0].units:
+            own = unit.model_copy(update={"parcel": ""})  # the code is here already
+            worker.play_unit(own, work[0].folder.beam_args, stopped=lambda: False)
     if logs:
         from pipeline.evaluation.recording import all_written
 

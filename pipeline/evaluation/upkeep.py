@@ -138,8 +138,10 @@ class _Inspection:
                 orphans[stem] = set(clips or ()), remedy
         # A kill between a worker's two writes also leaves clips alone, but loses no result.
         counted = {one.episode for one in self._counted_in(store)}
+        at_random = self._series and self._series.played_at_random().key == store.name
+        reported = at_random and (self._folder / REPORT).exists()
         for stem, (numbers, remedy) in orphans.items():
-            if (numbers & counted) - held:
+            if (numbers if reported else numbers & counted) - held:
                 self.faults.append(_Fault(f"{store / (stem + SCORES)} is missing.", remedy))
 
     def _counted_in(self, store: Location) -> list[episodes.PlayedEpisode]:

@@ -122,6 +122,17 @@ def test_what_cannot_be_made_again_is_set_aside_whole(whole):
     assert len(list(whole.out.glob("*.damaged"))) == 3
 
 
+def test_random_plays_lost_scores_are_named_too(catcher, tmp_path):
+    result = evaluated(catcher, tmp_path)
+    write_report(result, tmp_path / "report.html")
+    store = tmp_path / "games" / result.summary.series.played_at_random().key
+    [file] = store.glob("*.games.json")
+    file.unlink()
+    assert upkeep.damage(tmp_path) == [f"{file} is missing."]
+    upkeep.mend(tmp_path)
+    assert upkeep.damage(tmp_path) == []
+
+
 def test_a_comparison_is_checked_too(whole, dice, tmp_path, monkeypatch):
     monkeypatch.setattr(views, "comparison_page", lambda *_: "<html></html>")
     both = write_report([whole, evaluated(dice, tmp_path / "b")], tmp_path / "both/report.html")
