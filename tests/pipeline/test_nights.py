@@ -90,8 +90,8 @@ def test_three_nights_on_a_home_in_format_1(dqn, tmp_path):
     assert contents(home) == before
 
     for night in (1, 2, 3):
-        finished = run(continue_from="latest", steps=160, episodes=5, workers=1)
-        assert finished.steps == 6000 + 160 * night
+        finished = run(continue_from="latest", steps=800, episodes=5, workers=1)
+        assert finished.steps == 6000 + 800 * night
         # So small a network may get worse in a night. Either way, it is set against a version.
         assert "to be no worse than version" in finished.publication.reason
         assert "over 5 episodes" not in finished.publication.reason
