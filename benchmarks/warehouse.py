@@ -6,14 +6,14 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-WAREHOUSE = "benchmarks.warehouse:Warehouse-v0"
+WAREHOUSE = "benchmarks.warehouse:Stockroom-v0"
 ORDERS = np.array([0, 5, 10, 15, 20, 30])
 CAPACITY, DAYS = 40, 56
 WEEKDAY_DEMAND, WEEKEND_DEMAND = 3.6, 12.0
 PRICE, UNIT_COST, DELIVERY_COST, STORAGE_COST, SHORTAGE_COST = 50, 20, 60, 2, 20
 
 
-class Warehouse(gymnasium.Env):
+class Stockroom(gymnasium.Env):
     """An order arrives the next day, and the mask forbids those that might not fit."""
 
     def __init__(self) -> None:
@@ -51,4 +51,4 @@ class Warehouse(gymnasium.Env):
         }
 
 
-gymnasium.register("Warehouse-v0", f"{__name__}:Warehouse")
+gymnasium.register("Stockroom-v0", f"{__name__}:Stockroom")

@@ -172,7 +172,7 @@ def test_a_model_is_estimated_once_and_reported(tmp_path, shop_log, monkeypatch)
 
 
 def test_a_model_trained_on_logs_is_judged_on_the_held_out_episodes(tmp_path):
-    rows = [f"{episode},[0 0 0 0],0,1,true" for episode in range(20)]
+    rows = ["0,[0 0 0 0],0,1,false", *(f"{episode},[0 0 0 0],0,1,true" for episode in range(20))]
     (tmp_path / "log.csv").write_text("\n".join(["episode,state,action,reward,terminated", *rows]))
     data = {"path": "log.csv", "columns": {"observation": "state"}}
     model = linear_model(tmp_path / "model", "CartPole-v1", settings={"data": data})

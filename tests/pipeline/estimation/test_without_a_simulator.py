@@ -13,9 +13,11 @@ def test_a_log_of_costs_trains_a_model_that_keeps_to_it_and_passes(dqn, tmp_path
     data = tmp_path / "last month [1].csv"
     data.write_text("\n".join(rows))
 
-    trained = dqn("train", "--data", data, "--steps", 12000, "--set", "data.columns.reward=cost")
-    actions, _ = Policy(trained["model_dir"])({"cue": [0, 2]})
-    assert actions.tolist() == [0, 2]
+    command = ["train", "--data", data, "--set", "data.columns.reward=cost", "--run-id", "costs"]
+    early = dqn(*command, "--steps", 3000)
+    assert 1 not in Policy(early["model_dir"])({"cue": [0, 2]})[0]
+    trained = dqn(*command, "--steps", 12000)
+    assert Policy(trained["model_dir"])({"cue": [0, 2]})[0].tolist() == [0, 2]
     result = dqn("evaluate", trained["model_dir"], "--data", data)
     low, high = result["ci95"]
     assert -1200 < low < -1000 < high < -800 and result["held_out"] and result["passed"]
