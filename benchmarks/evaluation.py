@@ -42,8 +42,8 @@ def measure(quick: bool) -> list[Figure]:
         pong = nature_model(Path(scratch, "pong"))
         car = _small_model(Path(scratch, "car"), "MountainCar-v0")
         start_up = _job(pong, 1, "--set=max_frames=4", "--no-videos")["seconds"]
-        atari = _job(pong, 4 if quick else 192)
-        vectors = _job(car, 200 if quick else 6400)
+        atari = _job(pong, 4 if quick else 128)
+        vectors = _job(car, 200 if quick else 4800)
         fixed = start_up + atari["wall"] - atari["seconds"]
         return [
             *_speed(pong, atari, start_up, trial_steps=64 if quick else 1600),
