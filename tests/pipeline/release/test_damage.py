@@ -76,17 +76,13 @@ def facts(home):
 def test_damage_to_any_file_is_named_and_mended(original, spoil):
     home, files = original
     expected, failures = facts(home), {}
-    # The report's episodes of random play are a cache. One that is gone is like one never played.
-    own = Evaluation.read(home / "runs/night/evaluation").summary.key
-    stored = [path for path in files if path.match("evaluation/games/*/*.games.json")]
-    cached = [path for path in stored if path.parent.name != own]
     for path in files:
         try:
             spoil(home / path)
             assert plan(home=home, continue_from="latest").parent.id == "night"
             repaired = repair(home)  # which mends only what `status --check` names
             assert repaired.remaining == []
-            assert repaired.mended or (spoil is Path.unlink and path in cached)
+            assert repaired.mended
             assert facts(home) == expected
         except Exception as error:
             failures[str(path)] = repr(error)
