@@ -142,7 +142,7 @@ class SweepPlan:
 
     def _checked_values(self, key: str, space: Space) -> list[Any] | SearchRange:
         """The values as the settings spell them, each once."""
-        values = []
+        values: list[Any] = []
         for value in space[key]:
             try:
                 settings = self._first_working({**space, key: [value]}).settings
