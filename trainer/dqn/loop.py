@@ -103,11 +103,11 @@ class Loop:
         return slots, learner.update(batch, weights, step)
 
     def _store(self, move: Move) -> list[Episode]:
-        self._replay.add(move.actions, move.timestep)
+        self._replay.add(move.actions, move.timestep, move.random)
         if move.episodes:
             self._replay.begin(move.restarted, move.first_states)
         self.counters.episodes += len(move.episodes)
-        self.counters.random_actions += move.random_actions
+        self.counters.random_actions += int(move.random.sum())
         return move.episodes
 
     def _calibrate(self) -> None:

@@ -82,9 +82,9 @@ class Acting:
             actions = draw.choose(q_values, self._environments.interface.legal(self._states))
             self._environments.send(actions)
             yield
-            self._moves.append(self._observe(actions[:counted], int(draw.explore[:counted].sum())))
+            self._moves.append(self._observe(actions[:counted], draw.explore[:counted]))
 
-    def _observe(self, actions: np.ndarray, random_actions: int) -> Move:
+    def _observe(self, actions: np.ndarray, random: np.ndarray) -> Move:
         environments, counted = self._environments, len(actions)
         timestep = Timestep(*(column[:counted] for column in environments.receive()))
         self._states = self._player.to_states(timestep.observation)
@@ -98,4 +98,4 @@ class Acting:
             which = np.zeros(environments.count, bool)
             which[ended] = True
             self._states = self._player.to_states(environments.reset(which=which))
-        return Move(actions, timestep, ended, self._states[ended], episodes, random_actions)
+        return Move(actions, timestep, ended, self._states[ended], episodes, random)

@@ -22,6 +22,7 @@ from trainer.states import StateLayout
 NONE = -1
 TERMINATED, LIFE_LOST = 1, 2
 BLANK = 4  # the ending of a slot whose chunk was lost
+RANDOM = 8  # beside the ending: the action was not the policy's
 MIN_PRIORITY = 1e-6  # so that a transition learnt perfectly can still be drawn
 
 
@@ -65,7 +66,7 @@ class Replay:
         """These emulators start new episodes, in these states."""
         self._current[emulators] = self._append(states, previous=NONE, action=0, reward=0, ending=0)
 
-    def add(self, actions: np.ndarray, step: Timestep) -> None:
+    def add(self, actions: np.ndarray, step: Timestep, random: np.ndarray | bool = False) -> None:
         """One step of each of the first `len(actions)` emulators. Its observations are states."""
         emulators = np.arange(len(actions))
         before = self._current[emulators]
@@ -74,7 +75,7 @@ class Replay:
             previous=before,
             action=actions,
             reward=step.reward,
-            ending=TERMINATED * step.terminated + LIFE_LOST * step.life_lost,
+            ending=TERMINATED * step.terminated + LIFE_LOST * step.life_lost + RANDOM * random,
         )
         self._next[before % self.size] = serials
         self._notice(step.reward, step.terminated)
@@ -123,6 +124,7 @@ class Replay:
             self._slots["reward"],
             self._slots["ending"],
             TERMINATED | LIFE_LOST if learning.life_loss_ends_return else TERMINATED,
+            RANDOM if learning.random_action_ends_return else 0,
             n_step,
             discount,
             learning.clip_rewards,
@@ -250,6 +252,7 @@ def _fold(
     rewards: np.ndarray,
     endings: np.ndarray,
     ends_return: int,
+    not_followed: int,
     n_step: int,
     discount: float,
     clip: bool,
@@ -259,8 +262,10 @@ def _fold(
     last = np.empty(len(slots), np.int64)
     for row in range(len(slots)):
         slot, total, left = slots[row], 0.0, 1.0
-        for _ in range(n_step):
+        for step in range(n_step):
             if following[slot] == NONE or left == 0:
+                break
+            if step and endings[following[slot] % len(following)] & not_followed:
                 break
             slot = following[slot] % len(following)
             total += left * (np.sign(rewards[slot]) if clip else rewards[slot])

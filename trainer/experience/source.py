@@ -20,7 +20,7 @@ class Move(NamedTuple):
     restarted: np.ndarray  # the emulators whose episodes ended
     first_states: np.ndarray  # of their next episodes
     episodes: list[Episode]  # that ended
-    random_actions: int
+    random: np.ndarray  # whether each action was exploration
 
 
 class Source(Protocol):

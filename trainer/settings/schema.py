@@ -90,6 +90,9 @@ class LearningSettings(Record):
     """The discount for each agent step."""
     n_step: Count = Field(1, ge=1, le=100)
     """The rewards in a target before it bootstraps."""
+    random_action_ends_return: bool = False
+    """Bootstrap early where the next action was random, as Watkins does, so that exploration does
+    not lower the values."""
     anneal_steps: Count = Field(0, ge=0)
     """Agent steps over which n and the discount move from their `first_` values, geometrically."""
     first_n_step: Count = Field(10, ge=1, le=100)

@@ -155,6 +155,17 @@ def test_three_steps_stop_at_an_episode_that_ends_after_one(terminated, discount
     assert contents(replay) == {state[0].tobytes(): (2, 7, discount, state[1].tobytes())}
 
 
+def test_a_return_is_not_followed_through_a_random_action():
+    options = {"learning__clip_rewards": False, "learning__random_action_ends_return": True}
+    replay = make_replay(False, emulators=1, learning__n_step=3, **options)
+    state, no, one = np.zeros((1, 4, 4, 4), np.uint8), np.array([False]), np.array([0])
+    replay.begin(one, state)
+    for reward, random in [(1, True), (10, False), (100, True), (1000, False), (0, False)]:
+        replay.add(one, Timestep(state, one + reward, no, no, no), no | random)
+    batch = replay.folded(np.arange(3))
+    assert (batch.r_t.tolist(), batch.discount_t.tolist()) == ([6, 10, 600], [0.25, 0.5, 0.125])
+
+
 def test_priorities_set_the_odds_and_the_weights():
     replay = make_replay(
         emulators=3,
