@@ -8,7 +8,7 @@ from dqn_core.errors import BadInput, DqnError, Stopped
 from dqn_core.files import home_dir
 from pipeline.convert import convert
 from pipeline.doctor import doctor
-from pipeline.estimation import estimate, write_estimate_report
+from pipeline.estimation import LogEstimate, estimate, write_estimate_report
 from pipeline.evaluation import Evaluation, RandomPolicy, RulePolicy, evaluate
 from pipeline.play import play
 from pipeline.release.gate import publish
@@ -42,6 +42,7 @@ __all__ = [
     "EnvironmentFault",
     "Evaluation",
     "FrameStacker",
+    "LogEstimate",
     "Policy",
     "RandomPolicy",
     "RulePolicy",

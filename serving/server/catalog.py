@@ -25,7 +25,7 @@ class Loaded(NamedTuple):
     policy: "Policy"
 
 
-class VersionStatus(NamedTuple):
+class LoadStatus(NamedTuple):
     state: str  # as TF Serving names it: LOADING, AVAILABLE or END
     error: str = ""
 
@@ -41,7 +41,7 @@ class Catalog:
 
     def clear(self) -> None:
         self.loaded: Mapping[str, Loaded] = {}
-        self.statuses: Mapping[str, Mapping[int, VersionStatus]] = {}
+        self.statuses: Mapping[str, Mapping[int, LoadStatus]] = {}
         self.failed: Mapping[str, int] = {}  # the pinned versions that did not load
         self._retry_at: dict[str, int] = {}  # by the count of readings
         self._readings = 0
@@ -52,13 +52,13 @@ class Catalog:
 
         old = self.loaded.get(name)
         if not old or old.version != version:
-            self._set_status(name, {version: VersionStatus("LOADING")})
+            self._set_status(name, {version: LoadStatus("LOADING")})
         # One thread a call: the batcher spreads the work over the cores.
         policy = Policy(model_dir, threads=1, repeatable=False)
         policy.warm_up()
         self.loaded = {**self.loaded, name: Loaded(name, version, policy)}
-        retired = {old.version: VersionStatus("END")} if old else {}
-        self._set_status(name, retired | {version: VersionStatus("AVAILABLE")})
+        retired = {old.version: LoadStatus("END")} if old else {}
+        self._set_status(name, retired | {version: LoadStatus("AVAILABLE")})
         log.info("Serving %s, version %d.", name, version)
 
     def follow(self, config_file: Path) -> None:
@@ -66,7 +66,7 @@ class Catalog:
         pins = model_config.read(config_file)
         self._readings += 1
         for name in self.loaded.keys() - pins.keys():
-            self._set_status(name, {self.loaded[name].version: VersionStatus("END")})
+            self._set_status(name, {self.loaded[name].version: LoadStatus("END")})
             self.loaded = _without(self.loaded, name)
             log.info("No longer serving %s.", name)
         self.failed = {name: v for name, v in self.failed.items() if pins.get(name) == v}
@@ -94,14 +94,14 @@ class Catalog:
     def _note_failure(self, name: str, version: int, error: Exception) -> None:
         old = self.loaded.get(name)
         if not old or old.version != version:
-            self._set_status(name, {version: VersionStatus("END", str(error))})
+            self._set_status(name, {version: LoadStatus("END", str(error))})
         if name not in self.failed:
             kept = f" Version {old.version} goes on serving." if old else ""
             log.warning("Could not load %s, version %d. %s%s", name, version, error, kept)
         self._retry_at[name] = self._readings + READINGS_BETWEEN_RETRIES
         self.failed = {**self.failed, name: version}
 
-    def _set_status(self, name: str, changes: Mapping[int, VersionStatus]) -> None:
+    def _set_status(self, name: str, changes: Mapping[int, LoadStatus]) -> None:
         self.statuses = {**self.statuses, name: {**self.statuses.get(name, {}), **changes}}
 
 

@@ -16,18 +16,18 @@ from trainer.dqn.backend import (
 from trainer.networks.backend import keras
 from trainer.networks.head import Target
 from trainer.networks.preprocessing import shifted
-from trainer.networks.q_network import Parts, QNetwork
+from trainer.networks.q_network import PartTensors, QNetwork
 from trainer.settings.schema import OptimizerSettings, Settings
 
 
 class Experience(NamedTuple):
     """A `Minibatch` as tensors. The masks are `[B, A]`, or None where every action is legal."""
 
-    s_tm1: Parts
+    s_tm1: PartTensors
     a_tm1: tf.Tensor
     r_t: tf.Tensor
     discount_t: tf.Tensor
-    s_t: Parts
+    s_t: PartTensors
     legal_tm1: tf.Tensor | None = None
     legal_t: tf.Tensor | None = None
 
@@ -68,7 +68,7 @@ class Agent(DqnAgent):
         reduce = tf.reduce_sum if self._summed else tf.reduce_mean
         return LossInfo(reduce(weights * loss), priority)
 
-    def _augmented(self, centred: Parts, seed: tf.Tensor) -> Parts:
+    def _augmented(self, centred: PartTensors, seed: tf.Tensor) -> PartTensors:
         if not self._learning.shifted:
             return centred
         share = self._learning.shifted * (1 - self.decay_progress)

@@ -14,12 +14,12 @@ from trainer.envs.batch import SEED_LIMIT, Environments, Timestep
 
 
 class AtariGame(Environments):
-    """The game that `AtariFrames` plays from the same seed, but far cheaper to start.
+    """The episode that `AtariFrames` plays from the same seed, but far cheaper to start.
 
     ALE takes a seed only by loading its ROM again, which costs 200 steps. So here the ROM is loaded
     once and the emulator left without chance: no-ops and sticky actions are drawn on this side,
     from the same generator in the same order. Adventure, Berzerk, Double Dunk and Video Cube draw
-    while they start, so a seed gives them another game than `AtariFrames` would.
+    while they start, so a seed gives them another episode than `AtariFrames` would.
     """
 
     def __init__(self, interface: Interface, conditions: Conditions) -> None:
@@ -36,7 +36,7 @@ class AtariGame(Environments):
     def reset(self, seeds: np.ndarray | None = None, which: np.ndarray | None = None) -> np.ndarray:
         if seeds is None:
             raise ValueError("A single game needs a seed.")
-        self._ale.restoreState(self._switched_on)  # a reset alone would keep the last game's RAM
+        self._ale.restoreState(self._switched_on)  # a reset alone would keep the last episode's RAM
         self._ale.reset_game()
         self._sticks = _sticky_frames(int(seeds[0]), self._conditions.sticky_actions)
         self._held = self._noop
@@ -52,12 +52,17 @@ class AtariGame(Environments):
         return self._stacker.reset(self._screens[0])[None]
 
     def _send(self, actions: np.ndarray) -> None:
-        self._button = self._buttons[actions[0]]
+        self._action = int(actions[0])
 
     def receive(self) -> Timestep:
-        reward = 0
+        outcome = self.advance(self._action)
+        return Timestep(self.observation()[None], *(np.array([part]) for part in outcome))
+
+    def advance(self, action: int) -> tuple[float, bool, bool, bool]:
+        """The reward, and whether the episode is over or cut off, and whether a life was lost."""
+        reward = 0.0
         for left in reversed(range(self.interface.frame_skip)):
-            reward += self._frame(self._button)
+            reward += self._frame(self._buttons[action])
             self._frames += 1
             over = self._ale.game_over()
             cut_off = not over and self._frames >= self._conditions.max_frames
@@ -66,9 +71,11 @@ class AtariGame(Environments):
             if left < 2 and not self._shows_ram:
                 self._ale.getScreenGrayscale(self._screens[left])
         lives, self._lives = self._lives, self._ale.lives()
-        flags = np.array([[over], [cut_off], [self._lives < lives]])
-        shown = self._ale.getRAM() if self._shows_ram else self._stacker.step(*self._screens)
-        return Timestep(shown[None], np.array([reward], float), *flags)
+        return reward, over, cut_off, self._lives < lives
+
+    def observation(self) -> np.ndarray:
+        """To be called once after each `advance`."""
+        return self._ale.getRAM() if self._shows_ram else self._stacker.step(*self._screens)
 
     def screen(self) -> np.ndarray:
         """The last frame, in colour."""
@@ -106,12 +113,13 @@ class AtariGames(Environments):
         return self._shown()
 
     def _send(self, actions: np.ndarray) -> None:
-        self._actions = actions[:, None]
+        self._actions = actions.tolist()
 
     def receive(self) -> Timestep:
-        steps = map(AtariGame.step, self._games, self._actions)
-        self._observations, *outcome = map(np.concatenate, zip(*steps, strict=True))
-        return Timestep(self._shown(), *outcome)
+        # All emulators first and all frames after, so that each one's code stays in the cache.
+        outcomes = list(map(AtariGame.advance, self._games, self._actions))
+        self._observations = np.stack([game.observation() for game in self._games])
+        return Timestep(self._shown(), *map(np.array, zip(*outcomes, strict=True)))
 
     def keep(self, which: np.ndarray) -> None:
         self._games = list(itertools.compress(self._games, which))

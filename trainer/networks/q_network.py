@@ -14,7 +14,7 @@ from trainer.settings.schema import NetworkSettings
 from trainer.states import StateLayout
 
 # A batch of states or observations, as a tensor for each of `layout.parts`.
-Parts = Sequence[tf.Tensor]
+PartTensors = Sequence[tf.Tensor]
 
 
 class QNetwork:
@@ -65,16 +65,16 @@ class QNetwork:
         for preprocessor, part in zip(self.preprocessors, states, strict=True):
             preprocessor.calibrate(part)
 
-    def to_states(self, observations: Parts) -> Parts:
+    def to_states(self, observations: PartTensors) -> PartTensors:
         return [one.to_state(x) for one, x in zip(self.preprocessors, observations, strict=True)]
 
-    def centred(self, states: Parts) -> Parts:
+    def centred(self, states: PartTensors) -> PartTensors:
         return [one.centred(x) for one, x in zip(self.preprocessors, states, strict=True)]
 
-    def outputs(self, centred: Parts, seed: tf.Tensor | None = None) -> Any:
+    def outputs(self, centred: PartTensors, seed: tf.Tensor | None = None) -> Any:
         return self.head.outputs(self.torso(centred), seed)
 
-    def q_values(self, states: Parts) -> tf.Tensor:
+    def q_values(self, states: PartTensors) -> tf.Tensor:
         return self.head.q_values(self.outputs(self.centred(states)))
 
     def serve(self, observations: tf.Tensor | dict[str, tf.Tensor]) -> tf.Tensor:

@@ -12,7 +12,7 @@ from serving.contract import Interface
 from trainer.experience.logs.cells import at_row
 from trainer.experience.logs.decoding import UNNAMED, Decoder, Steps
 from trainer.experience.logs.log import FrameStacks, Log, steps_since
-from trainer.experience.logs.sources import Source, open_sources
+from trainer.experience.logs.sources import LogSource, open_sources
 
 PROCESS_BYTES = 1_200_000_000
 # Of each row: the log, the side that is used, and the replay. Atari's sides share their frames.
@@ -61,7 +61,7 @@ def read(
     )
 
 
-def _agreed(sources: Sequence[Source], interface: Interface | None) -> Interface | None:
+def _agreed(sources: Sequence[LogSource], interface: Interface | None) -> Interface | None:
     """The interface that was given or that files declare. They must not contradict each other."""
     for source in sources:
         if not (declared := source.interface):
@@ -77,7 +77,7 @@ def _agreed(sources: Sequence[Source], interface: Interface | None) -> Interface
     return interface
 
 
-def _all_rows(path: Path, sources: Sequence[Source], decoder: Decoder) -> Steps:
+def _all_rows(path: Path, sources: Sequence[LogSource], decoder: Decoder) -> Steps:
     blocks, rows = [], 0
     expected, limit = sum(source.rows for source in sources), memory_bytes()
     for number, source in enumerate(sources):
@@ -144,7 +144,7 @@ def _in_episodes(steps: Steps) -> Steps:
     return {name: steps.pop(name)[order] for name in list(steps)}
 
 
-def _first_rows(steps: Steps, sources: Sequence[Source]) -> np.ndarray:
+def _first_rows(steps: Steps, sources: Sequence[LogSource]) -> np.ndarray:
     """Which rows start an episode. Each file of a folder may count its episodes afresh."""
     new_name = _changes(steps["episode"])
     after_end = np.append(False, (steps["terminated"] | steps["truncated"])[:-1])
@@ -157,7 +157,7 @@ def _first_rows(steps: Steps, sources: Sequence[Source]) -> np.ndarray:
     return new_name | after_end
 
 
-def _check_values(steps: Steps, sources: Sequence[Source], interface: Interface) -> None:
+def _check_values(steps: Steps, sources: Sequence[LogSource], interface: Interface) -> None:
     actions = steps["action"]
     _require(np.isfinite(steps["reward"]), steps, sources, "the reward is not a finite number.")
     exists = (actions >= 0) & (actions < len(interface.actions))
@@ -174,7 +174,7 @@ def _changes(values: np.ndarray) -> np.ndarray:
     return changes
 
 
-def _require(good: np.ndarray, steps: Steps, sources: Sequence[Source], problem: str) -> None:
+def _require(good: np.ndarray, steps: Steps, sources: Sequence[LogSource], problem: str) -> None:
     if not good.all():
         files, rows = steps["source"][~good], steps["row"][~good]
         raise at_row(sources[files.min()].path, rows[files == files.min()].min(), problem)

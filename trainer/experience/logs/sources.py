@@ -19,7 +19,7 @@ PARQUET, CSV = (".parquet", ".pq"), (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 
 
 @dataclass(frozen=True)
-class Source:
+class LogSource:
     path: Path
     rows: int
     """Estimated, for a CSV file."""
@@ -28,13 +28,13 @@ class Source:
     read: Callable[[Decoder], Iterator[Steps]]
 
 
-def open_sources(path: Path, columns: Mapping[str, str]) -> list[Source]:
+def open_sources(path: Path, columns: Mapping[str, str]) -> list[LogSource]:
     """A file or a data set, or the files under a folder, with `part-2` before `part-10`."""
     tables.check_names(columns)
     if not path.is_dir():
         return [_open_file(path, columns)]
     if data_set := DataSet.find(path):
-        return [Source(path, data_set.rows, data_set.interface, lambda _: data_set.episodes())]
+        return [LogSource(path, data_set.rows, data_set.interface, lambda _: data_set.episodes())]
     with tables.reading(path):
         files = sorted(_files_under(path), key=_natural_order)
     if not files:
@@ -56,16 +56,16 @@ def _natural_order(path: Path) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(30), str(path))
 
 
-def _open_file(path: Path, columns: Mapping[str, str]) -> Source:
+def _open_file(path: Path, columns: Mapping[str, str]) -> LogSource:
     with tables.reading(path), path.open("rb") as file:
         if file.read(4) != b"PAR1" and not path.name.lower().endswith(PARQUET):
             rows, blocks = tables.open_csv(path, columns)
         elif header := recording.read_header(file, str(path)):
             rows = pyarrow.parquet.read_metadata(file).num_rows
-            return Source(path, rows, header.interface, lambda _: _recorded(path))
+            return LogSource(path, rows, header.interface, lambda _: _recorded(path))
         else:
             rows, blocks = tables.open_parquet(path, columns)
-    return Source(path, rows, None, lambda decoder: map(decoder.decode, blocks))
+    return LogSource(path, rows, None, lambda decoder: map(decoder.decode, blocks))
 
 
 def _recorded(path: Path) -> Iterator[Steps]:
