@@ -29,6 +29,7 @@ def steps_per_second(steps: int, *options: str) -> float:
         "network.hidden": WORK["hidden"],
         "exploration.start": WORK["epsilon"],
         "exploration.end": WORK["epsilon"],
+        "exploration.hold": 1,
         "validation.period": 0,
     }
     options += (f"--steps={1000 + steps}", *(f"--set={key}={to}" for key, to in settings.items()))

@@ -50,8 +50,8 @@ def measure(quick: bool) -> list[Figure]:
         full = sampling_after(parts.replay.size)
         grown = psutil.Process().memory_info().rss - before
         checkpoints, seconds = Checkpoints(planned.run, slot_bytes(planned.layout)), []
-        for step in (1, 2):
-            parts.loop.counters.step = step
+        for saved in (1, 2):
+            parts.loop.counters.step = saved
             seconds.append(timed(lambda: parts.save(checkpoints)))
     saving = seconds[0] + seconds[1] * run_seconds / planned.settings.checkpoint.seconds
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9

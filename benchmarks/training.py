@@ -58,8 +58,8 @@ def recording(game: str, quick: bool) -> Path:
     folder = KEPT / "players" / f"{game}{'-example' if quick else ''}-log"
     player = ROOT / "examples/pong"
     if not quick:
-        options = ("--env", game, "--steps", PLAYER_STEPS, "--set=checkpoint.keep_replay=false")
-        player = dqn("train", "--home", folder.parent, *options)["model_dir"]
+        training = ("--env", game, "--steps", PLAYER_STEPS, "--set=checkpoint.keep_replay=false")
+        player = dqn("train", "--home", folder.parent, *training)["model_dir"]
     options = ("--episodes", RECORDED_EPISODES, "--set=max_frames=4000", "--record", folder)
     dqn("evaluate", player, "--home", folder.parent, *options)
     return folder

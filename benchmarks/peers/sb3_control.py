@@ -9,7 +9,13 @@ import time
 import torch
 from stable_baselines3 import DQN
 
-KEYS = ("learning_rate", "batch_size", "buffer_size", "gamma", "target_update_interval")
+KEYS: tuple[str, ...] = (
+    "learning_rate",
+    "batch_size",
+    "buffer_size",
+    "gamma",
+    "target_update_interval",
+)
 KEYS += ("train_freq", "gradient_steps", "exploration_final_eps")
 # The steps, the warm-up, and the values of KEYS, from rl-zoo3's hyperparams/dqn.yml.
 RECIPES = {

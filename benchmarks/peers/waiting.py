@@ -13,4 +13,4 @@ class Waiting(CartPoleEnv):
         return super().step(action)
 
 
-gymnasium.register("Waiting-v0", Waiting, max_episode_steps=500)
+gymnasium.register("Waiting-v0", f"{__name__}:Waiting", max_episode_steps=500)

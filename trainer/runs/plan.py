@@ -80,7 +80,7 @@ def plan(
     """
     home = home_dir(home)
     given = config.changes(overrides or {})
-    options = {"env": env, "preset": preset, "steps": steps, "seed": seed}
+    options: config.Changes = {"env": env, "preset": preset, "steps": steps, "seed": seed}
     options |= {"target_score": target_score, "data.path": data and str(data)}
     options |= {f"{config.ENV_ARGS}.{name}": value for name, value in (env_args or {}).items()}
     for key, value in options.items():
@@ -99,7 +99,7 @@ def plan(
             break
 
     logged = _read_log(given)
-    settings = config.resolve(given, logged and logged.interface)
+    settings = config.resolve(given, logged.interface if logged else None)
     if "revision" not in given and not logged:
         settings = _of_stored_revision(home, given, settings, named, parent, candidates)
     if continue_from == LATEST and not (named and named.exists()):

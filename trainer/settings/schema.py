@@ -285,7 +285,7 @@ class Settings(Record):
 
     def recipe(self) -> "Settings":
         """The settings that decide how a run learns. The others may change as it goes."""
-        changeable = {
+        changeable: dict[str, Any] = {
             "steps": 1,
             "target_score": None,
             "evaluation": EvaluationSettings(),
