@@ -29,9 +29,9 @@ class HistoryFiles:
                 continue
             except (Damaged, OSError) as fault:
                 faults.append(fault)
-        for fault in faults:
-            if isinstance(fault, OSError):  # it may be whole, so nothing must replace it
-                raise fault
+        for unread in faults:
+            if isinstance(unread, OSError):  # it may be whole, so nothing must replace it
+                raise unread
         if faults or self._versions():
             cause = faults[0] if faults else f"The registry {self._files[0]} is missing"
             raise Damaged(f"{str(cause).rstrip('.')}. `dqn repair` rebuilds it from the versions.")

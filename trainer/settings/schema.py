@@ -4,7 +4,7 @@ The defaults here are plain DQN; a preset changes them. A default never changes,
 runs and run ids rely on it.
 """
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
