@@ -55,7 +55,7 @@ class Interface(Record):
     """
 
     env: str
-    """An ALE game (`space_invaders`) or a Gymnasium id (`CartPole-v1`, `package:Game-v0`)."""
+    """An ALE game (`space_invaders`) or a Gymnasium id (`CartPole-v1`, `my_file:Id-v0`)."""
     atari: bool
     frame_skip: int
     full_action_space: bool

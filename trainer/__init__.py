@@ -1,1 +1,1 @@
-"""What learns: the games, DQN, the classic methods and the exporter."""
+"""What learns: environments, DQN, the classic methods and the exporter."""

@@ -35,7 +35,7 @@ class AtariGame(Environments):
 
     def reset(self, seeds: np.ndarray | None = None, which: np.ndarray | None = None) -> np.ndarray:
         if seeds is None:
-            raise ValueError("A single game needs a seed.")
+            raise ValueError("A single episode needs a seed.")
         self._ale.restoreState(self._switched_on)  # a reset alone would keep the last episode's RAM
         self._ale.reset_game()
         self._sticks = _sticky_frames(int(seeds[0]), self._conditions.sticky_actions)
