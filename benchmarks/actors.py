@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks.common import ROOT, Figure, dqn, peer_python, run_json
 
 PEERS = ROOT / "benchmarks" / "peers"
-WORK = {"warmup": 400, "batch_size": 128, "update_period": 8, "hidden": [128, 128], "epsilon": 0.1}
+WORK = {"warmup": 400, "batch_size": 96, "update_period": 4, "hidden": [128, 128], "epsilon": 0.1}
 
 
 def steps_per_second(steps: int, *options: str) -> float:

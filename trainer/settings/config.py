@@ -91,7 +91,8 @@ def resolve(given: Changes, logged: Interface | None = None) -> Settings:
         values |= dict.fromkeys(ATARI_ONLY, 0)
     if logged:
         alone = not simulated
-        values |= _preset("logs.toml", simulated=simulated, alone=alone, atari=alone and atari)
+        kind = {"gymnasium": alone and not atari, "atari": alone and atari}
+        values |= _preset("logs.toml", simulated=simulated, alone=alone, **kind)
 
     # What is asked for must take effect, whatever the preset has beside it.
     if "learning.loss" in given:
