@@ -10,7 +10,8 @@ from pathlib import Path
 from uv import find_uv_bin
 
 ROOT = Path(__file__).parent.parent
-SOURCES = ["dqn", "pipeline", "trainer", "serving", "pyproject.toml", "setup.py", "README.md"]
+SOURCES = ["dqn", "dqn_core", "pipeline", "trainer", "serving"]
+SOURCES += ["pyproject.toml", "setup.py", "README.md"]
 
 
 def test_the_wheel_runs_from_a_folder_with_spaces_and_accents(tmp_path):

@@ -8,6 +8,7 @@ import gymnasium
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
+from dqn_core.files import remove
 from serving import model_config
 from serving.client import Client
 from serving.registry import Registry
@@ -19,6 +20,7 @@ from tests.models import catch_model
 from tests.pipeline.sweep.clusters import loopback_cluster
 from trainer.envs.names import CATCH
 from trainer.runs.folder import Run
+from trainer.settings import config
 
 
 @pytest.fixture
@@ -151,6 +153,10 @@ def test_a_night_prunes_goes_live_and_is_not_retried_after_a_refusal(build, volu
     settings = settings_of(objects, container) | {"JOB_NAME": "dqn-nightly-29000000"}
     # Steps of 0: these runs never reached a checkpoint, so no night continues them.
     stale = [past_run(volume, f"stale-{n}", 40 + n, steps=0) for n in range(4)]
+    for run in stale:  # so that the alert finds them whole
+        remove(run.model)
+        run.config.write_text(text := config.dump(config.resolve({})))
+        run.record(config=text, updated=run.state().updated)
 
     with Server(prepare(objects, volume), port=0, poll_seconds=0.05) as server:
         done = run_container(container, volume, **settings)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dqn_core.errors import DqnError, Stopped
 from dqn_core.progress import Progress, log
 from dqn_core.signals import deferred_signals
-from trainer.envs import EnvironmentFault
+from trainer.envs import ActorLost, EnvironmentFault
 from trainer.experience.exploration import epsilon
 from trainer.experience.sizes import slot_bytes
 from trainer.experience.source import Source
@@ -43,7 +43,8 @@ class Session:
             message = f"{fault} {self._kept()} The same command continues."
             if signals:
                 raise Stopped(message, signals[0]) from fault
-            raise EnvironmentFault(message) from fault
+            kind = ActorLost if isinstance(fault, ActorLost) else EnvironmentFault  # never BadInput
+            raise kind(message) from fault
         except FloatingPointError as error:
             raise DqnError(
                 f"Training diverged at step {self._step:,}: {error}. {self._kept()} "

@@ -126,7 +126,7 @@ def test_random_plays_lost_scores_are_named_too(catcher, tmp_path):
     result = evaluated(catcher, tmp_path)
     write_report(result, tmp_path / "report.html")
     store = tmp_path / "games" / result.summary.series.played_at_random().key
-    [file] = store.glob("*.games.json")
+    file = min(store.glob("*.games.json"))  # how many there are depends on the time taken
     file.unlink()
     assert upkeep.damage(tmp_path) == [f"{file} is missing."]
     upkeep.mend(tmp_path)

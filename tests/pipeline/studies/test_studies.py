@@ -38,14 +38,14 @@ def figures_of(page):
 
 
 def test_the_list(dqn):
-    assert list(dqn("study")["studies"]) == list(STUDIES) and len(STUDIES) == 7
+    assert list(dqn("study")["studies"]) == list(STUDIES) and len(STUDIES) == 8
 
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         (["bard"], "Did you mean 'baird'?"),
-        (["baird", "--env=pong"], "Only dqn-ablation takes env"),
+        (["baird", "--env=pong"], "dqn-ablation and atari-2013 take env"),
         (["baird", "--runs=0"], "runs from 1"),
         (["baird", "--out", __file__], "Cannot write"),
         (["DQN_ablation", "--env=pongg"], "Did you mean 'pong'?"),

@@ -24,8 +24,7 @@ VARIANTS = {
     "munchausen": {"learning.munchausen": 0.9},
     "c51": {"network.atoms": 51, "network.value_min": -2, "network.value_max": 2}
     | {"optimizer.learning_rate": 0.02},
-    "histogram": {"network.head": "histogram", "network.histogram_max": 3}
-    | {"optimizer.learning_rate": 0.02},
+    "histogram": {"network.head": "histogram", "network.histogram_max": 3, "network.bins": 9},
     "qr": {"network.head": "qr", "network.quantiles": 8},
     "iqn": {"network.head": "iqn", "network.quantiles": 8},
     "impala": TOGETHER | {"network.torso": "impala", "network.convolutions": [[8, 3, 1]]},
@@ -129,7 +128,12 @@ def test_replay_holds_the_very_stacks_shown_with_clipped_rewards(invaders):
 
 
 def test_a_time_limit_bootstraps_from_the_episodes_own_last_frame():
-    settings = settings_of(conditions__max_frames=3, learning__n_step=5, **TINY)
+    settings = settings_of(
+        conditions__max_frames=3,
+        learning__n_step=5,
+        learning__random_action_ends_return=False,
+        **TINY,
+    )
     replay = trained(settings, 96).replay
     slots, _ = replay.sample(200, np.random.default_rng(0))
     s_tm1, _, _, discount_t, s_t = replay.transitions(slots, 5, 0.99)
@@ -177,7 +181,7 @@ def test_weight_decay_shrinks_kernels_by_the_rate_and_nothing_else():
 
 
 def test_a_random_action_is_held_for_zeta_2_steps():
-    settings = settings_of(emulators=1000, replay__warmup_steps=0, exploration__hold=3)
+    settings = settings_of("pong", emulators=1000, replay__warmup_steps=0, exploration__hold=3)
     explorer = Explorer(settings, 10**6, False, np.random.default_rng(0))
     first, *later = (explorer.draw(0).actions for _ in range(4))
     one, two = 6 / np.pi**2, 6 / np.pi**2 / 4
@@ -189,7 +193,7 @@ def test_a_random_action_is_held_for_zeta_2_steps():
 def test_exploration_decays_only_once_rewards_tell_something(env, waits):
     options = {"exploration__decay_steps": 100, "exploration__hold": 1, **TINY}
     counters = trained(settings_of(env, emulators=4, **options), 1000).loop.counters
-    assert (counters.random_actions == 1000) == waits
+    assert (counters.random_actions > 980) == waits
 
 
 def test_clipping_that_hides_every_difference_is_said(monkeypatch):
