@@ -57,6 +57,8 @@ def test_a_schedule_goes_on_with_the_preset_that_its_runs_have(home):
     night = planned(overrides=sample, continue_from="latest")
     assert (night.parent.id, night.settings.revision) == (old.run_id, 1)
     assert planned(overrides=sample | {"revision": 2}, continue_from="latest").parent is None
+    anew = plan(home=home, overrides={"revision": 2}, continue_from="latest")
+    assert (anew.parent, anew.settings.network) == (None, planned().settings.network)
 
 
 def test_revision_1_has_the_run_ids_of_format_1(tmp_path):
@@ -72,6 +74,17 @@ def test_a_run_of_format_1_survives_a_damaged_record(home, file):
     assert plan(home=home, continue_from="latest").parent.id == "sample"
     upkeep.mend(run)
     assert (upkeep.damage(run), run.settings(), run.state().steps) == ([], settings, 6000)
+
+
+def test_a_home_in_format_2_is_whole_and_goes_on(tmp_path):
+    home = shutil.copytree(FIXTURE.with_name("format-2"), tmp_path / "home")
+    run, stored = Run(home, "sample"), api.Policy(home / "models/catch-v0/1").manifest.id
+    assert upkeep.damage(run) == []
+    assert run.settings().recipe_hash() == run.state().recipe
+    assert api.status(home).models[0].versions[0].model_id == stored
+    assert api.Evaluation.read(run.dir / "evaluation").episodes == 20
+    assert api.Policy(api.export("sample", home=home).model_dir).manifest.id == stored
+    assert api.train(home=home, run_id="sample", steps=4100).steps == 4100
 
 
 def test_the_evaluation_is_reported_and_not_played_again(home):

@@ -90,18 +90,12 @@ class Validator:
         self.best, self._last_step = self._leader(newcomer)[0], step
         return newcomer.mean
 
-    def forget_scores(self) -> None:
-        """Another run's scores may be from other conditions."""
-        if self.best:
-            self.best.scores = []
-
     def get_state(self) -> dict[str, np.ndarray]:
         if not self.best:
             return {}
         counts = [self.best.step, self._last_step, self._steps_played]
         return {f"best.{index}": weight for index, weight in enumerate(self.best.weights)} | {
             "validation.counts": np.array(counts),
-            "validation.scores": np.array(self.best.scores),
             "validation.lengths": np.array(self._lengths, int),
         }
 
@@ -110,7 +104,8 @@ class Validator:
             return
         weights = [state[f"best.{i}"] for i in range(sum(key.startswith("best.") for key in state))]
         step, self._last_step, self._steps_played = state["validation.counts"].tolist()
-        self.best = Contender(weights, step, state["validation.scores"].tolist())
+        # It must earn its scores again: the simulator or the conditions may have changed.
+        self.best = Contender(weights, step)
         self._lengths.extend(state["validation.lengths"].tolist())
 
     def _leader(self, newcomer: Contender) -> tuple[Contender, bool]:

@@ -108,7 +108,7 @@ class AtariFrames(Environments):
 
 
 class StackedFrames(Environments):
-    """Observations are `[N, 84, 84, 4]`, oldest frame first, with zeros before an episode's start."""
+    """Observations are `[N, 84, 84, 4]`, oldest frame first, with zeros before the start."""
 
     def __init__(self, frames: Environments) -> None:
         super().__init__(frames.interface, frames.count)

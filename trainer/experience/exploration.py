@@ -45,15 +45,11 @@ class Explorer:
         self._settings, self._actions, self._masked, self._rng = settings, actions, masked, rng
         self._held = np.zeros(settings.emulators, np.int64)
         self._steps_left = np.zeros(settings.emulators, np.int64)
-        lowest, highest = settings.exploration.end, settings.exploration.highest_end
-        self._floors = np.zeros(settings.emulators)
-        if highest > lowest > 0:
-            self._floors = np.geomspace(lowest, highest, settings.emulators)
 
     def draw(self, step: int) -> Draw:
         """For the emulators' next step, of which the first is agent step `step`."""
         chances = epsilon(self._settings, step + np.arange(len(self._held)))
-        drawn = draw(self._rng, np.maximum(chances, self._floors), self._actions, self._masked)
+        drawn = draw(self._rng, chances, self._actions, self._masked)
         longest = self._settings.exploration.hold
         if longest == 1:
             return drawn

@@ -18,7 +18,7 @@ import numpy as np
 from pydantic import Field
 
 from dqn_core.errors import Damaged, DqnError
-from dqn_core.files import checksum, first_whole, remove, staged
+from dqn_core.files import checksum, file_checksum, first_whole, remove, staged, write_whole
 from dqn_core.progress import log
 from dqn_core.records import Record, Stored
 from trainer.runs.folder import Run
@@ -120,6 +120,18 @@ def readable_chunks(run: Run, chunks: Sequence[Chunk]) -> Iterator[tuple[int, Ar
             log.warning(f"{error} Training goes on without its {chunk.stop - chunk.start:,} steps.")
         else:
             yield chunk.start, slots
+
+
+def forget_chunks(folder: Path, lost: Sequence[Chunk] | None = None) -> None:
+    """Write a checkpoint again without these chunks, or without any."""
+    saved = whole_saved(folder)
+    kept = () if lost is None else tuple(chunk for chunk in saved.chunks if chunk not in lost)
+    arrays, copy = twins(folder, ARRAYS_FILE)
+    if not saved.arrays_checksum:  # format 1, which is about to become format 2
+        write_whole(copy, arrays.read_bytes())
+    changes = {"chunks": kept, "arrays_checksum": saved.arrays_checksum or file_checksum(copy)}
+    for file in twins(folder, STATE_FILE):
+        write_whole(file, saved.model_copy(update=changes).dump())
 
 
 class Checkpoints:

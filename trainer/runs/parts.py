@@ -48,25 +48,13 @@ class Parts:
     @contextmanager
     def source(self) -> Iterator[Source]:
         """Where experience comes from. Every environment is closed after it."""
-        settings, playing = self._plan.settings, None
+        settings = self._plan.settings
         with self._open:
-            if settings.simulated:
-                conditions = settings.conditions
-                if settings.acting.max_frames:
-                    conditions = conditions.model_copy(
-                        update={"max_frames": settings.acting.max_frames}
-                    )
-                # Emulators on every core would hold up the update that runs beside them.
-                environments = self._environments(
-                    conditions, settings.emulators, max(cores() - 1, 1)
-                )
-                acting = Acting(environments, self.player, settings, self._rng)
-                playing = self._open.enter_context(closing(acting))
-            yield (
-                playing
-                if playing and not self._plan.log
-                else logged.LogFirst(playing, settings.data.steps)
-            )
+            acting = self._acting() if settings.simulated else None
+            if acting and not self._plan.log:
+                yield acting
+            else:
+                yield logged.LogFirst(acting, settings.data.steps)
 
     def hurry(self) -> None:
         """Wait only briefly for an environment from now on, since it may hang."""
@@ -88,8 +76,6 @@ class Parts:
         self.loop.set_state(saved.model_dump())
         self.learner.set_state(arrays)
         self.validator.set_state(arrays)
-        if inherited:
-            self.validator.forget_scores()
         # A new run has a log of its own, which may hold all that its parent's did.
         if self._plan.log and (inherited or not source.replay.exists()):
             self.fill_from_log()
@@ -103,6 +89,16 @@ class Parts:
         if not self.replay.ready:
             self.fill_from_log()
         return source.replay.exists()
+
+    def _acting(self) -> Acting:
+        settings = self._plan.settings
+        max_frames = settings.acting.max_frames or settings.conditions.max_frames
+        conditions = settings.conditions.model_copy(update={"max_frames": max_frames})
+        # Emulators on every core would hold up the update that runs beside them.
+        environments = self._environments(conditions, settings.emulators, max(cores() - 1, 1))
+        return self._open.enter_context(
+            closing(Acting(environments, self.player, settings, self._rng))
+        )
 
     def _network(self) -> QNetwork:
         return QNetwork(self._plan.layout, self._plan.settings.network, self._seed)

@@ -92,16 +92,22 @@ def plan(
 
     named = None if run_id is None else Run(home, run_id)
     parent = None if continue_from in (None, LATEST) else Run.find(home, str(continue_from))
+    revision_is_given = "revision" in given
     candidates = heads(home) if continue_from == LATEST else []
     for source in filter(None, [named, parent, *candidates]):
         if inherits and source.exists():
-            given = config.changes(source.settings().model_dump()) | given
+            given = _inherited(source.settings(), given) | given
             break
 
     logged = _read_log(given)
     settings = config.resolve(given, logged.interface if logged else None)
     if "revision" not in given and not logged:
         settings = _of_stored_revision(home, given, settings, named, parent, candidates)
+    if settings.revision < REVISION and not revision_is_given:
+        log.info(
+            f"Going on with revision {settings.revision} of the preset {settings.preset}, as "
+            f"stored. To start anew with the current one, add --set revision={REVISION}."
+        )
     if continue_from == LATEST and not (named and named.exists()):
         parent = _latest(candidates, settings)
         if not parent:
@@ -177,6 +183,14 @@ def _conflicts(planned: Plan, stored: Run) -> list[str]:
     return planned.interface.conflicts(state.interface)
 
 
+def _inherited(stored: Settings, given: config.Changes) -> config.Changes:
+    """A run's settings. Whoever asks for another revision gets only those that set the task."""
+    if given.get("revision", stored.revision) == stored.revision:
+        return config.changes(stored.model_dump())
+    task = {"env", "preset", "seed", "full_action_space", "conditions", "evaluation", "data"}
+    return config.changes(stored.model_dump(include=task))
+
+
 def _read_log(given: config.Changes) -> "Log | None":
     """The log that the settings name, if any. Its path and digest are entered in them."""
     if not given.get("data.path"):
@@ -219,11 +233,6 @@ def _of_stored_revision(
     for revision in reversed(range(1, REVISION)):
         with suppress(BadInput):  # they may not be valid in that revision
             if is_meant(earlier := config.resolve(given | {"revision": revision})):
-                log.info(
-                    f"Going on with revision {revision} of the preset {settings.preset}, which the "
-                    "stored run has. To start anew with the current one, add "
-                    f"--set revision={REVISION}."
-                )
                 return earlier
     return settings
 

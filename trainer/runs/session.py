@@ -11,7 +11,7 @@ from trainer.experience.exploration import epsilon
 from trainer.experience.sizes import slot_bytes
 from trainer.experience.source import Source
 from trainer.runs import metrics
-from trainer.runs.checkpoint import Checkpoints, newest_whole
+from trainer.runs.checkpoint import Checkpoints, forget_chunks, newest_whole
 from trainer.runs.metrics import Callback, Metrics
 from trainer.runs.parts import Parts
 from trainer.runs.plan import Plan
@@ -74,6 +74,8 @@ class Session:
             stored = newest_whole(run)
             if parts.restore(run, stored):
                 chunks = list(stored.saved.chunks)
+            else:  # they were dropped on purpose, and must not count as damage
+                forget_chunks(run.checkpoints / f"{self._step:012d}")
             log.info(f"Resuming {run.id} at step {self._step:,}.")
         elif plan.parent:
             with plan.parent.locked():

@@ -147,15 +147,7 @@ def _drop_checkpoint(run: Run, folder: Path) -> None:
 
 def _drop_chunk(run: Run, lost: Chunk, folders: list[Path]) -> None:
     for folder in folders:
-        saved, arrays = checkpoint.whole_saved(folder), checkpoint.twins(folder, ARRAYS_FILE)
-        changes: dict[str, object] = {
-            "chunks": tuple(chunk for chunk in saved.chunks if chunk != lost)
-        }
-        if saved.format_version == 1:  # it is written as format 2, which has more
-            _copy(*arrays)
-            changes["arrays_checksum"] = file_checksum(arrays[0])
-        for file in checkpoint.twins(folder, STATE_FILE):
-            write_whole(file, saved.model_copy(update=changes).dump())
+        checkpoint.forget_chunks(folder, [lost])
     remove(run.replay / lost.file)
 
 

@@ -165,8 +165,6 @@ class ExplorationSettings(Record):
     """The share of random actions after the decay."""
     decay_steps: Count = Field(1_000_000, ge=1)
     """Agent steps from `start` to `end`, in a straight line."""
-    highest_end: Share = 0.0
-    """Above `end`, each emulator ends at a share of its own, from `end` up to this, as in Ape-X."""
     hold: Count = Field(1, ge=1, le=10_000)
     """The most steps for which a random action is held."""
     hold_exponent: Real = Field(2.0, ge=1.01, le=100)

@@ -15,12 +15,14 @@ import psutil
 import pytest
 
 from dqn_core.errors import BadInput
-from serving.contract import TODAY
+from serving.contract import TODAY, Manifest
 from tests.trainer.envs.playing import make, own, play, played
+from tests.trainer.parts import TINY
 from trainer import envs
 from trainer.envs import actors
 from trainer.envs.single import one_environment
 from trainer.envs.survey import survey
+from trainer.runs.training import train
 
 
 def descendants(process=None):
@@ -133,6 +135,10 @@ def scheduler():
 def test_actors_on_dask_get_the_users_file_and_end_with_their_worker(
     scheduler, tmp_path, monkeypatch
 ):
+    def model_id(**where):
+        options = {"home": tmp_path / str(len(where)), "steps": 400, "overrides": TINY}
+        return Manifest.read(train(env="far:Far-v0", **options, **where).model_dir).id
+
     with monkeypatch.context() as impatient:
         impatient.setattr("trainer.envs.cluster.SECONDS_TO_FIND", 1)
         with pytest.raises(BadInput, match="has no worker"):
@@ -151,6 +157,7 @@ def test_actors_on_dask_get_the_users_file_and_end_with_their_worker(
             monkeypatch.setattr(sys, "path", sys.path.copy())
             assert played("far:Far-v0", 3, actors=2, cluster=scheduler) == played("far:Far-v0", 3)
             assert played("pong", 2, cluster=scheduler) == played("pong", 2)
+            assert model_id(actors=8, cluster=scheduler) == model_id(actors=1)
             with make("far:Far-v0", 2, cluster=scheduler) as environments:
                 started = descendants(worker.pid)
                 worker.kill()

@@ -218,6 +218,7 @@ def test_after_a_full_disk_the_same_command_continues(home, monkeypatch, replay_
             train_catch(home, 1500)
     assert train_catch(home, 1500).steps == 1500
     assert [row["step"] for row in rows(Run(home, "a"))] == [1000, 1300, 1500]
+    assert not upkeep.damage(Run(home, "a"))
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(home):
