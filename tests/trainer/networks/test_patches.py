@@ -23,7 +23,7 @@ def observations():
 @pytest.mark.parametrize(
     ("preset", "changes", "shared"),
     [
-        ("fast", {}, 3),
+        ("fast", {"network__convolution_norm": True}, 3),
         ("fast", {"network__torso": "impala"}, 0),
         ("nature2015", {}, 3),
         ("nips2013", {"network__atoms": 5}, 2),

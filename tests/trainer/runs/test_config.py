@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from dqn_core.errors import BadInput
+from trainer.envs import describe
 from trainer.runs import capacity
 from trainer.runs.plan import plan
 from trainer.settings import config
@@ -123,7 +124,9 @@ def test_a_setting_takes_effect_whatever_the_preset_has_beside_it():
 
     assert resolved("network.atoms", 51).network.head_name == "c51"
     assert resolved("learning.loss", "huber").network.head_name == "scalar"
-    assert resolved("learning.discount", 0.9).learning.anneal_steps == 0
+    logged = {"data.path": "log.csv"}, describe("catch")
+    assert config.resolve(*logged).learning.anneal_steps
+    assert not config.resolve(logged[0] | {"learning.n_step": 2}, logged[1]).learning.anneal_steps
 
 
 def test_arguments_keep_their_spelling_and_make_another_run(tmp_path):
