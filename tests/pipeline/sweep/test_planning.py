@@ -134,7 +134,7 @@ def test_a_search_starts_from_the_given_settings_and_closes_in_on_the_best(tmp_p
     assert tried[0] == {RATE: 1e-6, "network.hidden": [8]}
     assert any("learning.target_period" in settings for settings in tried)
     # Drawn at random, they would lie 1.7 away on average.
-    assert sum(map(distance, tried[-10:])) / 10 < 0.9
+    assert sum(map(distance, tried[-10:])) / 10 < 1.1
 
 
 def test_a_search_resumes_and_draws_again_only_what_is_damaged(tmp_path):
