@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from dqn_core.errors import BadInput, Damaged
-from dqn_core.files import write_whole
+from dqn_core.files import first_whole, write_whole
 from dqn_core.progress import log
 from serving import model_config, model_files
 from serving.contract import MANIFEST_FILE, verify_model
@@ -21,21 +21,15 @@ class HistoryFiles:
         self._files = folder / FILE_NAME, folder / COPY_NAME
 
     def read(self) -> History:
-        faults: list[Exception] = []
-        for file in self._files:
-            try:
-                return _parse(file)
-            except (FileNotFoundError, NotADirectoryError):
-                continue
-            except (Damaged, OSError) as fault:
-                faults.append(fault)
-        for unread in faults:
-            if isinstance(unread, OSError):  # it may be whole, so nothing must replace it
-                raise unread
-        if faults or self._versions():
-            cause = faults[0] if faults else f"The registry {self._files[0]} is missing"
-            raise Damaged(f"{str(cause).rstrip('.')}. `dqn repair` rebuilds it from the versions.")
-        return History(serving_root=str(self._folder))
+        stored = [file for file in self._files if file.exists()]
+        if not (stored or self._versions()):
+            return History(serving_root=str(self._folder))
+        try:
+            return first_whole(stored or self._files, _parse)
+        except Damaged as damage:
+            raise Damaged(
+                f"{str(damage).rstrip('.')}. `dqn repair` rebuilds it from the versions."
+            ) from None
 
     def write(self, history: History) -> None:
         text = history.dump(indent=1, exclude_none=True)

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from dqn_core.errors import BadInput
+from dqn_core.records import digest
 from serving.contract import Conditions, Interface
 from trainer.envs.batch import Environments, Timestep
 from trainer.envs.faults import ActorLost, EnvironmentFault
 from trainer.envs.names import canonical_name, is_atari, is_built_in
-from trainer.envs.sources import digest
 
 __all__ = [
     "ActorLost",

@@ -2,7 +2,6 @@
 
 import ast
 import hashlib
-import json
 import pickle
 import re
 import site
@@ -18,6 +17,7 @@ from types import CodeType
 from typing import Any, Self
 
 from dqn_core.errors import BadInput
+from dqn_core.records import digest
 from trainer.envs.names import find_spec
 
 _OURS = ("dqn", "dqn_core", "pipeline", "serving", "trainer")
@@ -98,10 +98,6 @@ class _SentModules(SourceFileLoader):
 
     def get_code(self, fullname: str) -> CodeType:
         return self.source_to_code(_running[fullname][1], self.path)
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _pickled_spec(env: str) -> bytes:

@@ -24,6 +24,7 @@ from gymnasium import Env
 from dqn_core.errors import DqnError
 from dqn_core.files import file_checksum
 from dqn_core.progress import log
+from dqn_core.records import digest
 from serving.contract import Interface
 from trainer.envs import spaces
 from trainer.envs.faults import BadEnvironment, EnvironmentFault, Misfit, fault, patience
@@ -31,7 +32,7 @@ from trainer.envs.hosts import local_link
 from trainer.envs.instance import Instance, InstanceWithChance
 from trainer.envs.links import Link
 from trainer.envs.names import is_built_in
-from trainer.envs.sources import Code, digest, in_a_library
+from trainer.envs.sources import Code, in_a_library
 
 # A trial has the most steps, or the fewest and as many more as fit in the seconds.
 FEWEST_STEPS, MOST_STEPS, SECONDS = 8, 100, 0.3
