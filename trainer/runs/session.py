@@ -39,7 +39,8 @@ class Session:
                 self._save()
                 seconds = time.monotonic() - started
         except EnvironmentFault as fault:
-            self._save()  # what it did wrong was never stored
+            with suppress(OSError):  # a full disk must not hide the fault
+                self._save()  # what it did wrong was never stored
             message = f"{fault} {self._kept()} The same command continues."
             if signals:
                 raise Stopped(message, signals[0]) from fault
