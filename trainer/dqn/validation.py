@@ -13,6 +13,7 @@ import numpy as np
 
 from trainer.dqn.player import NetworkPlayer
 from trainer.envs import Environments
+from trainer.envs.batch import IDLE
 from trainer.experience.acting import episode_seeds
 from trainer.experience.exploration import draw
 from trainer.experience.source import Episode
@@ -40,6 +41,10 @@ class Contender:
     def standard_error(self) -> float:
         return float(np.std(self.scores, ddof=1) / np.sqrt(len(self.scores)))
 
+    @property
+    def lower_bound(self) -> float:
+        return self.mean - TARGET_MARGIN * self.standard_error
+
 
 class Validator:
     def __init__(
@@ -60,7 +65,7 @@ class Validator:
         """What the best network is shown to score at least."""
         if not self.best or len(self.best.scores) < 2 * self._episodes:
             return None
-        return self.best.mean - TARGET_MARGIN * self.best.standard_error
+        return self.best.lower_bound
 
     @property
     def reached_target(self) -> bool:
@@ -127,8 +132,7 @@ class Validator:
             return leader
         target = self._settings.target_score
         if target is not None and leader.mean >= target and evaluations < MOST_EVALUATIONS:
-            doubtful = leader.mean - TARGET_MARGIN * leader.standard_error < target
-            return leader if evaluations < 2 or doubtful else None
+            return leader if evaluations < 2 or leader.lower_bound < target else None
         return None
 
     def _play(self, contender: Contender, step: int, stopped: Callable[[], bool]) -> bool:
@@ -146,13 +150,15 @@ class Validator:
                 return False
             q_values = player.q_values(player.to_states(observations))
             drawn = draw(rng, chances, len(interface.actions), interface.masked)
-            timestep = environments.step(drawn.choose(q_values, interface.legal(observations)))
-            self._steps_played += count
+            actions = drawn.choose(q_values, interface.legal(observations))
+            stepped = playing | interface.atari  # ALE's batch can leave no emulator out
+            timestep = environments.step(np.where(stepped, actions, IDLE))
+            self._steps_played += int(stepped.sum())
             scores += timestep.reward * playing
             playing &= ~timestep.ended
             if not playing.any():
                 break
-            ended = timestep.ended
-            observations = environments.reset(which=ended) if ended.any() else timestep.observation
+            again = timestep.ended & interface.atari
+            observations = environments.reset(which=again) if again.any() else timestep.observation
         contender.scores += scores.tolist()
         return True

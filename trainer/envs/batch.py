@@ -8,6 +8,7 @@ import numpy as np
 from serving.contract import Interface
 
 SEED_LIMIT = 2**31
+IDLE = -1  # in place of an action: stay as you are, and earn nothing. ALE's batch cannot.
 
 
 class Timestep(NamedTuple):
@@ -51,7 +52,8 @@ class Environments(ABC):
         """Start a step. Atari's and actors' run in the background until `receive`."""
         # An action out of range would hang the emulator for ever.
         listed = actions.tolist()  # NumPy's own min and max cost more on so few
-        if min(listed) < 0 or max(listed) >= len(self.interface.actions):
+        least = 0 if self.interface.atari else IDLE
+        if min(listed) < least or max(listed) >= len(self.interface.actions):
             raise ValueError(f"Actions must be in 0..{len(self.interface.actions) - 1}: {actions}")
         self._send(actions.astype(np.int64, copy=False))
 

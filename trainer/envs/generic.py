@@ -8,10 +8,12 @@ import numpy as np
 
 from serving.contract import Conditions, Interface
 from trainer.envs import spaces
-from trainer.envs.batch import Environments, Timestep
+from trainer.envs.batch import IDLE, Environments, Timestep
 from trainer.envs.chance import callers_chance_kept
 from trainer.envs.faults import BadEnvironment, Misfit, fault
 from trainer.envs.instance import Instance, InstanceWithChance
+
+_NOTHING = 0.0, False, False
 
 
 class GymnasiumEnvironments(Environments):
@@ -60,9 +62,11 @@ class GymnasiumEnvironments(Environments):
         try:
             with self._lending():
                 for instance, action in zip(self._instances, self._actions, strict=True):
-                    outcomes.append(outcome := instance.step(self._first_action + action))
+                    idle = action == IDLE
+                    outcome = _NOTHING if idle else instance.step(self._first_action + action)
+                    outcomes.append(outcome)
                     if masked:
-                        masks.append(self._mask(instance, ended=outcome[1] or outcome[2]))
+                        masks.append(self._mask(instance, ended=idle or outcome[1] or outcome[2]))
             self._observations = self._rows.of([one.observation for one in self._instances], masks)
         except (Exception, SystemExit) as error:
             raise fault(self.interface.env, error) from error

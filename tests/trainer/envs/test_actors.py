@@ -20,6 +20,7 @@ from tests.trainer.envs.playing import make, own, play, played
 from tests.trainer.parts import TINY
 from trainer import envs
 from trainer.envs import actors
+from trainer.envs.batch import IDLE
 from trainer.envs.single import one_environment
 from trainer.envs.survey import survey
 from trainer.runs.training import train
@@ -45,6 +46,16 @@ def test_any_number_of_actors_gives_the_same_results(env, arguments):
     here = played(env, 3, arguments, actors=0, **options)
     assert played(env, 3, arguments, actors=2, **options) == here
     assert descendants() <= before
+
+
+@pytest.mark.parametrize("actor_count", [0, 2])
+def test_an_idle_environment_stays_as_it_is_after_its_episode(actor_count):
+    with make(own("Closed"), 2, {"forks": 1}, actors=actor_count) as environments:
+        signs = environments.reset(np.arange(2))["sign"]
+        first = environments.step(np.array([signs[0], IDLE]))
+        second = environments.step(np.array([IDLE, signs[1]]))
+    assert [first.reward.tolist(), second.reward.tolist()] == [[1, 0], [0, 1]]
+    assert second.observation["passed"].ravel().tolist() == [1, 1]
 
 
 def test_global_chance_follows_the_episodes_seed_and_spares_the_callers():
