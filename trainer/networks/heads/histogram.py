@@ -49,5 +49,9 @@ class HistogramHead(Head):
         cross_entropy = -tf.reduce_sum(wanted * tf.nn.log_softmax(logits), axis=1)
         return cross_entropy, tf.abs(td_target - self.q_values(logits))
 
+    def reward_unit(self, typical_reward: float, largest_return: float) -> float:
+        """Returns must fit in the bins."""
+        return max(typical_reward, largest_return / self.design.histogram_max)
+
 
 HEAD = HistogramHead
