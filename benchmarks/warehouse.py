@@ -16,7 +16,8 @@ PRICE, UNIT_COST, DELIVERY_COST, STORAGE_COST, SHORTAGE_COST = 50, 20, 60, 2, 20
 class Stockroom(gymnasium.Env):
     """An order arrives the next day, and the mask forbids those that might not fit."""
 
-    def __init__(self) -> None:
+    def __init__(self, reward_scale: float = 1.0) -> None:
+        self._reward_scale = reward_scale
         self.action_space = spaces.Discrete(len(ORDERS))
         self.observation_space = spaces.Dict(
             stock=spaces.Box(0, 100, (1,)),
@@ -40,7 +41,8 @@ class Stockroom(gymnasium.Env):
         self._stock, self._on_order, self._day = available - sold, order, self._day + 1
         costs = UNIT_COST * order + (DELIVERY_COST if order else 0)
         costs += STORAGE_COST * self._stock + SHORTAGE_COST * (demand - sold)
-        return self._observation(), float(PRICE * sold - costs), False, self._day == DAYS, {}
+        reward = self._reward_scale * float(PRICE * sold - costs)
+        return self._observation(), reward, False, self._day == DAYS, {}
 
     def _observation(self) -> dict:
         return {
