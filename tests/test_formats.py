@@ -10,6 +10,7 @@ import dqn as api
 from trainer.runs import upkeep
 from trainer.runs.folder import Run
 from trainer.runs.plan import plan
+from trainer.settings.schema import REVISION
 
 FIXTURE = Path(__file__).parent / "fixtures/format-1"
 MODEL_ID = "95036b7e7536d1d4"
@@ -49,20 +50,38 @@ def test_a_schedule_goes_on_with_the_preset_that_its_runs_have(home):
     def planned(**options):
         return plan(home=home, env="catch", **options)
 
-    assert planned().settings.revision == 2
+    assert planned().settings.revision == REVISION
     sample = {"revision": 1, "replay.warmup_steps": 100, "network.hidden": [4]}
     old = api.train(home=home, env="catch", steps=150, overrides=sample)
     del sample["revision"]
     assert planned(overrides=sample).run.id == old.run_id
     night = planned(overrides=sample, continue_from="latest")
     assert (night.parent.id, night.settings.revision) == (old.run_id, 1)
-    assert planned(overrides=sample | {"revision": 2}, continue_from="latest").parent is None
-    anew = plan(home=home, overrides={"revision": 2}, continue_from="latest")
+    assert planned(overrides=sample | {"revision": REVISION}, continue_from="latest").parent is None
+    anew = plan(home=home, overrides={"revision": REVISION}, continue_from="latest")
     assert (anew.parent, anew.settings.network) == (None, planned().settings.network)
 
 
-def test_revision_1_has_the_run_ids_of_format_1(tmp_path):
-    assert plan(home=tmp_path, overrides={"revision": 1}).run.id == "pong-fast-4fbadb97"
+@pytest.mark.parametrize(
+    ("revision", "env", "run_id"),
+    [
+        (1, "pong", "pong-fast-4fbadb97"),
+        (2, "pong", "pong-fast-c133fc19"),
+        (2, "CartPole-v1", "cartpole-v1-fast-5aa63a31"),
+    ],
+)
+def test_an_earlier_revision_has_the_run_ids_of_its_release(tmp_path, revision, env, run_id):
+    assert plan(home=tmp_path, env=env, overrides={"revision": revision}).run.id == run_id
+
+
+def test_a_run_on_a_log_keeps_its_revision_too(tmp_path):
+    rows = [f"{episode},{episode % 3},{episode % 2},1,true" for episode in range(40)]
+    (tmp_path / "log.csv").write_text(
+        "\n".join(["episode,observation,action,reward,terminated", *rows])
+    )
+    options = {"home": tmp_path, "data": tmp_path / "log.csv", "steps": 16}
+    old = api.train(**options, overrides={"revision": 2})
+    assert plan(**options).run.id == old.run_id
 
 
 @pytest.mark.parametrize("file", ["run.json", "config.toml"])

@@ -47,7 +47,8 @@ class Learner:
 
     def calibrate(self, states: np.ndarray) -> None:
         """Fit the input's normalisation to a sample of states."""
-        self._probe = states[:PROBE_STATES].copy()
+        if not len(self._probe):
+            self._probe = states[:PROBE_STATES].copy()
         for network in self._networks.values():
             network.calibrate(self._layout.split(states))
 

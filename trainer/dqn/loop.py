@@ -95,6 +95,9 @@ class Loop:
         replay, learner = self._replay, self._learner
         if not self.counters.updates:
             self._calibrate()
+            self._warn_of_clipping()
+        elif schedules.refits(self._settings, step, self.counters.updates):
+            self._calibrate()
         slots, weights = replay.sample(self._settings.learning.batch_size, self._rng)
         batch = replay.transitions(slots, *schedules.horizon(self._settings, step))
         if learner.needs_reward_unit and batch.r_t.any():
@@ -113,6 +116,8 @@ class Loop:
     def _calibrate(self) -> None:
         slots, _ = self._replay.sample(CALIBRATION_STATES, self._rng)
         self._learner.calibrate(self._replay.states(self._rng.permutation(slots)))
+
+    def _warn_of_clipping(self) -> None:
         rewards = self._replay.rewards()
         one_sign = np.ptp(np.sign(rewards)) == 0
         if self._settings.learning.clip_rewards and one_sign and np.ptp(rewards):

@@ -3,6 +3,7 @@
 from trainer.settings.schema import Settings
 
 CAUTIOUS_STEPS = 8_000  # agent steps
+FIRST_REFIT = 256  # updates
 
 
 def decay_progress(settings: Settings, step: int) -> float:
@@ -26,6 +27,12 @@ def horizon(settings: Settings, step: int) -> tuple[int, float]:
 
     n_step = round(between(learning.first_n_step, learning.n_step))
     return n_step, 1 - between(1 - learning.first_discount, 1 - learning.discount)
+
+
+def refits(settings: Settings, step: int, updates: int) -> bool:
+    """Whether the input's normalisation is fitted again. The network gets ever longer to adapt."""
+    doubled = updates >= FIRST_REFIT and updates.bit_count() == 1
+    return doubled and step <= settings.learning.refit_steps
 
 
 def conservatism(settings: Settings, step: int) -> float:

@@ -1,9 +1,10 @@
 """Which run a request means, and with which settings. Quick, and changes nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -101,8 +102,9 @@ def plan(
 
     logged = _read_log(given)
     settings = config.resolve(given, logged.interface if logged else None)
-    if "revision" not in given and not logged:
-        settings = _of_stored_revision(home, given, settings, named, parent, candidates)
+    if "revision" not in given:
+        earlier = _earlier_revisions(given, logged)
+        settings = _of_stored_revision(home, settings, earlier, named, parent, candidates)
     if settings.revision < REVISION and not revision_is_given:
         log.info(
             f"Going on with revision {settings.revision} of the preset {settings.preset}, as "
@@ -210,10 +212,19 @@ def _read_log(given: config.Changes) -> "Log | None":
     return found
 
 
+def _earlier_revisions(given: config.Changes, logged: "Log | None") -> Iterator[Settings]:
+    """What these changes make of each, the newest first."""
+    for revision in reversed(range(1, REVISION)):
+        with suppress(BadInput):  # they may not be valid in that revision
+            yield config.resolve(
+                given | {"revision": revision}, logged.interface if logged else None
+            )
+
+
 def _of_stored_revision(
     home: Path,
-    given: config.Changes,
     settings: Settings,
+    earlier: Iterator[Settings],
     named: Run | None,
     parent: Run | None,
     candidates: list[Run],
@@ -228,13 +239,7 @@ def _of_stored_revision(
             return latest is not None and latest.settings().revision == one.revision
         return not named and Run(home, _default_id(one, None)).exists()
 
-    if is_meant(settings):
-        return settings
-    for revision in reversed(range(1, REVISION)):
-        with suppress(BadInput):  # they may not be valid in that revision
-            if is_meant(earlier := config.resolve(given | {"revision": revision})):
-                return earlier
-    return settings
+    return next(filter(is_meant, chain([settings], earlier)), settings)
 
 
 def _latest(candidates: list[Run], settings: Settings) -> Run | None:

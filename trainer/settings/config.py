@@ -85,14 +85,13 @@ def resolve(given: Changes, logged: Interface | None = None) -> Settings:
         raise unknown("preset", name, PRESETS)
 
     revision = validated({"steps": 1, "revision": given.get("revision", REVISION)}).revision
-    file = f"{name}.toml" if revision == REVISION else f"revision-{revision}/{name}.toml"
-    values = _preset(file, gymnasium=not atari)
+    values = _preset(name, revision, gymnasium=not atari)
     if not atari:
         values |= dict.fromkeys(ATARI_ONLY, 0)
     if logged:
         alone = not simulated
         kind = {"gymnasium": alone and not atari, "atari": alone and atari}
-        values |= _preset("logs.toml", simulated=simulated, alone=alone, **kind)
+        values |= _preset("logs", revision, simulated=simulated, alone=alone, **kind)
 
     # What is asked for must take effect, whatever the preset has beside it.
     if "learning.loss" in given:
@@ -141,13 +140,16 @@ def _parse(text: str, what: str) -> Changes:
     return implied | found
 
 
-def _preset(file: str, **applies: bool) -> Changes:
+def _preset(name: str, revision: int, **applies: bool) -> Changes:
     """A preset's values, and on top those of each table that applies."""
-    tables = tomllib.loads(files(__package__).joinpath(f"presets/{file}").read_text("utf-8"))
-    variants = {name: flatten(tables.pop(name, {})) for name in applies}
+    # A revision's folder holds only the files that the next one changed.
+    folders = [*(f"presets/revision-{number}" for number in range(revision, REVISION)), "presets"]
+    candidates = (files(__package__).joinpath(f"{folder}/{name}.toml") for folder in folders)
+    tables = tomllib.loads(next(file for file in candidates if file.is_file()).read_text("utf-8"))
+    variants = {table: flatten(tables.pop(table, {})) for table in applies}
     values = flatten(tables)
-    for name, variant in variants.items():
-        if applies[name]:
+    for table, variant in variants.items():
+        if applies[table]:
             values |= variant
     return values
 

@@ -13,7 +13,7 @@ from serving.contract import Conditions
 from trainer.networks import HEADS, TORSOS
 
 MAX_STEPS = 10**10
-REVISION = 2  # of the presets. The earlier ones stay, so that their runs can be found again.
+REVISION = 3  # of the presets. The earlier ones stay, so that their runs can be found again.
 Word = BeforeValidator(lambda text: text.strip().lower() if isinstance(text, str) else text)
 Width = Annotated[Count, Field(ge=1, le=8192)]
 Span = Annotated[Count, Field(ge=1, le=64)]
@@ -124,6 +124,9 @@ class LearningSettings(Record):
     average_steps: Count = Field(0, ge=0)
     """Export the weights' moving average over this many agent steps, or a tenth of the steps so
     far if that is fewer. 0 exports the last weights."""
+    refit_steps: Count = Field(0, ge=0)
+    """Up to this agent step, fit `network.normalise` again each time that the updates have doubled.
+    The warm-up sees only a corner of most environments."""
     clip_rewards: bool = True
     """Learn from each reward's sign. Scores are never clipped."""
     life_loss_ends_return: bool = True

@@ -3,7 +3,7 @@ import pytest
 
 from pipeline.studies.dqn_ablation_study import SMALL_DQN
 from serving.policy import Policy
-from tests.trainer.parts import TINY, parts_of, rounds, same_arrays, settings_of, trained
+from tests.trainer.parts import TINY, parts_of, play, rounds, same_arrays, settings_of, trained
 from trainer import envs
 from trainer.experience.exploration import Explorer, epsilon
 from trainer.runs.training import train
@@ -178,6 +178,21 @@ def test_weight_decay_shrinks_kernels_by_the_rate_and_nothing_else():
     after = parts.learner.get_state()
     assert after["online.2"] == pytest.approx(before["online.2"] * 0.998**100, rel=1e-4)
     assert (after["online.4"] == 1).all()  # the layer normalisation's gain
+
+
+def test_the_normalisation_is_fitted_again_as_updates_double_and_then_stays(monkeypatch):
+    changes = TINY | {"learning.update_period": 1, "learning.refit_steps": 1000}
+    parts, fitted_at = parts_of(settings_of("CartPole-v1", **changes)), []
+    calibrate = parts.learner.calibrate
+
+    def watched(states):
+        fitted_at.append(parts.loop.counters.updates)
+        calibrate(states)
+
+    monkeypatch.setattr(parts.learner, "calibrate", watched)
+    probe = play(parts, 300).learner.get_state()["probe"]
+    assert np.array_equal(play(parts, 1300).learner.get_state()["probe"], probe)
+    assert fitted_at == [0, 256, 512]
 
 
 def test_a_random_action_is_held_for_zeta_2_steps():
