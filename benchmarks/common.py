@@ -1,4 +1,4 @@
-"""What every benchmark shares. Each has a function `measure(quick: bool) -> list[Figure]`."""
+"""What every benchmark shares. Each has `measure(quick: bool) -> Iterable[Figure]`."""
 
 import json
 import subprocess
