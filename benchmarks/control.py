@@ -1,8 +1,8 @@
 """What the defaults learn outside Atari.
 
 A score is the export's, over 100 fresh episodes, after `dqn run` with no option but `--env` and
-`--seed`. The runs go one to a core. The recipe was chosen on other seeds, and without the two
-`UNSEEN` games. `--quick` has CartPole on one seed.
+`--seed`. The runs go one to a core. The recipe was chosen on other seeds, and of the `GAMES`
+only with DoorKey. `--quick` has CartPole on one seed.
 """
 
 import os
@@ -28,7 +28,7 @@ AIMS = {
     "FrozenLake-v1": 0.7,
     WAREHOUSE: 7300,
 }
-UNSEEN = ("MinAtar/Breakout-v1", "MiniGrid-DoorKey-5x5-v0")
+GAMES = ("MinAtar/Breakout-v1", "MiniGrid-LavaGapS7-v0", "MiniGrid-DoorKey-5x5-v0")
 REWARD_SCALES = (1e4, 1e-4)
 
 
@@ -54,7 +54,7 @@ def _rescaled(scale: float) -> Figure:
     return Figure(f"The warehouse, rewards times {scale:g}", score, "points", limit=AIMS[WAREHOUSE])
 
 
-def _unseen(game: str) -> Figure:
+def _game(game: str) -> Figure:
     return Figure(game, _on_one_core(f"benchmarks.small_games:{game}", SEEDS[0]), "points")
 
 
@@ -63,6 +63,6 @@ def measure(quick: bool) -> Iterator[Figure]:
     jobs += [partial(_rescaled, scale) for scale in REWARD_SCALES]
     if not quick:
         peer_python("small_games")
-        jobs = [partial(_unseen, game) for game in UNSEEN] + jobs
+        jobs = [partial(_game, game) for game in GAMES] + jobs
     with ThreadPoolExecutor(cores()) as pool:
         yield from pool.map(lambda job: job(), jobs[: 1 if quick else None])

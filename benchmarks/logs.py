@@ -8,6 +8,7 @@ that of greedy play in the simulator. `--quick` runs one small trial.
 import os
 import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -45,23 +46,24 @@ CASES = (
 )
 
 
-def measure(quick: bool) -> list[Figure]:
+def measure(quick: bool) -> Iterator[Figure]:
     cases, seeds = (CASES[-1:], SEEDS[:1]) if quick else (CASES, SEEDS)
     peer_python("d3rlpy")
     free = sorted(os.sched_getaffinity(0))[: cores()]
     with ThreadPoolExecutor(len(free), "", lambda: os.sched_setaffinity(0, {free.pop()})) as pool:
         trials = {case: [pool.submit(_try, case, seed, quick) for seed in seeds] for case in cases}
-    figures = []
-    for case, futures in trials.items():
-        name, scores = case.env.rpartition(":")[2], [future.result() for future in futures]
-        for seed, one in zip(seeds, scores, strict=True):
-            title = f"{name}, seed {seed}: gain over the log's {one.logged:,.0f}"
-            figures.append(Figure(title, one.ours - one.logged, "points", limit=0))
-        mean = Scores(*np.mean(scores, axis=0))
-        title = f"{name}: lead over the {mean.peer:,.0f} of d3rlpy with twice the time"
-        figures.append(Figure(title, mean.ours - mean.peer, "points", limit=0))
-        figures.append(Figure(f"{name}: training", mean.seconds, "s"))
-    return figures
+        for case, futures in trials.items():
+            yield from _figures(case, [future.result() for future in futures])
+
+
+def _figures(case: Case, scores: list[Scores]) -> Iterator[Figure]:
+    name, mean = case.env.rpartition(":")[2], Scores(*np.mean(scores, axis=0))
+    for seed, one in zip(SEEDS, scores, strict=False):
+        title = f"{name}, seed {seed}: gain over the log's {one.logged:,.0f}"
+        yield Figure(title, one.ours - one.logged, "points", limit=0)
+    title = f"{name}: lead over the {mean.peer:,.0f} of d3rlpy with twice the time"
+    yield Figure(title, mean.ours - mean.peer, "points", limit=0)
+    yield Figure(f"{name}: training", mean.seconds, "s")
 
 
 def _try(case: Case, seed: int, quick: bool) -> Scores:

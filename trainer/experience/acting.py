@@ -48,7 +48,7 @@ class Acting:
         count = self._environments.count
         stop = step + min(count * self._settings.acting.rollout, most)
         draws = [
-            (self._explorer.draw(at - delay), min(count, stop - at))
+            (self._explorer.draw(at, delay), min(count, stop - at))
             for at in range(step, stop, count)
         ]
         self._player.refresh()

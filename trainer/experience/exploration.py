@@ -46,12 +46,16 @@ class Explorer:
         self._held = np.zeros(settings.emulators, np.int64)
         self._steps_left = np.zeros(settings.emulators, np.int64)
 
-    def draw(self, step: int) -> Draw:
-        """For the emulators' next step, of which the first is agent step `step`."""
-        chances = epsilon(self._settings, step + np.arange(len(self._held)))
+    def draw(self, step: int, delay: int = 0) -> Draw:
+        """For the emulators' next step, of which the first is agent step `step`.
+
+        `delay` is how many steps exploration has waited for a reward.
+        """
+        chances = epsilon(self._settings, step - delay + np.arange(len(self._held)))
         drawn = draw(self._rng, chances, self._actions, self._masked)
-        longest = self._settings.exploration.hold
-        if longest == 1:
+        longest, trial = self._settings.exploration.hold, self._settings.exploration.hold_trial
+        # Some goals need momentum, and others an exact sequence that held actions never make.
+        if longest == 1 or (trial and delay // trial % 2):
             return drawn
         starting = drawn.explore & (self._steps_left <= 0)
         self._held = np.where(starting, drawn.actions, self._held)

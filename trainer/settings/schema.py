@@ -174,6 +174,9 @@ class ExplorationSettings(Record):
     """Of the zeta distribution from which that length is drawn. Lower holds for longer."""
     waits_for_reward: bool = False
     """Start the decay only once the rewards have shown that what is done matters."""
+    hold_trial: Count = Field(0, ge=0)
+    """During that wait, hold actions for this many agent steps and then do not, in turn. The way
+    that ends the wait stays. With 0 they are always held."""
 
 
 class ActingSettings(Record):

@@ -211,6 +211,14 @@ def test_exploration_decays_only_once_rewards_tell_something(env, waits):
     assert (counters.random_actions > 980) == waits
 
 
+@pytest.mark.parametrize(("delay", "holds"), [(0, True), (100, False), (199, False), (200, True)])
+def test_holding_is_on_and_off_in_turn_until_a_reward(delay, holds):
+    settings = settings_of(exploration__hold_trial=100)
+    explorer = Explorer(settings, 1000, masked=False, rng=np.random.default_rng(0))
+    actions = np.array([explorer.draw(step, delay).actions for step in range(200)])
+    assert ((actions[1:] == actions[:-1]).mean() > 0.5) == holds
+
+
 def test_clipping_that_hides_every_difference_is_said(monkeypatch):
     said = []
     monkeypatch.setattr("dqn_core.progress.log.warning", said.append)
