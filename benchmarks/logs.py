@@ -41,7 +41,7 @@ class Scores(NamedTuple):
 
 CASES = (
     Case("LunarLander-v3", 32_000, 150),
-    Case("CartPole-v1", 2_500, 300),
+    Case("CartPole-v1", 8_000, 300),
     Case(WAREHOUSE, 2_000, 300),
 )
 
