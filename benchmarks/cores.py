@@ -5,11 +5,12 @@ and the emulators alone take random actions.
 """
 
 import os
+import time
 from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks.common import Figure, timed
+from benchmarks.common import Figure
 from benchmarks.training import GAMES, steps_per_second
 from serving.contract import TODAY
 from trainer import envs
@@ -30,7 +31,10 @@ def _emulators_speed(game: str, steps: int) -> float:
     rounds = rng.integers(len(interface.actions), size=(steps // EMULATORS, EMULATORS))
     with envs.make_environments(interface, TODAY, EMULATORS) as emulators:
         emulators.reset(np.arange(EMULATORS))
-        return rounds.size / timed(lambda: all(map(emulators.step, rounds)))
+        started = time.perf_counter()
+        for actions in rounds:
+            emulators.step(actions)
+        return rounds.size / (time.perf_counter() - started)
 
 
 def _cost(name: str, speed: float) -> Figure:
