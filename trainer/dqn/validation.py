@@ -43,7 +43,11 @@ class Contender:
 
     @property
     def lower_bound(self) -> float:
-        return self.mean - TARGET_MARGIN * self.standard_error
+        return self.lower_bound_after(len(self.scores))
+
+    def lower_bound_after(self, episodes: int) -> float:
+        """If this many episodes had the mean and the spread of those so far."""
+        return self.mean - TARGET_MARGIN * float(np.std(self.scores, ddof=1) / np.sqrt(episodes))
 
 
 class Validator:
@@ -131,9 +135,11 @@ class Validator:
         if evaluations < 2 and not by_far:
             return leader
         target = self._settings.target_score
-        if target is not None and leader.mean >= target and evaluations < MOST_EVALUATIONS:
-            return leader if evaluations < 2 or leader.lower_bound < target else None
-        return None
+        if target is None or (evaluations >= 2 and leader.lower_bound >= target):
+            return None
+        # A mean that is barely above the target would use up the budget, and still not show it.
+        in_reach = leader.lower_bound_after(MOST_EVALUATIONS * self._episodes) >= target
+        return leader if in_reach and evaluations < MOST_EVALUATIONS else None
 
     def _play(self, contender: Contender, step: int, stopped: Callable[[], bool]) -> bool:
         """One episode in each environment, on seeds that nothing else has."""

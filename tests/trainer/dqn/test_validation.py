@@ -67,7 +67,12 @@ def test_one_lucky_evaluation_does_not_win(networks, winner):
 def test_a_target_must_be_shown_by_more_than_one_evaluation():
     assert not best_of([20, -20], target_score=10).reached_target
     assert best_of([20, 20], target_score=10).reached_target
-    assert not best_of([10.1] * 8, target_score=10).reached_target
+    assert best_of([10.8] * 4, target_score=10).reached_target
+
+
+def test_a_mean_too_close_to_the_target_to_show_it_plays_no_more():
+    assert not best_of([10.1], target_score=10).reached_target
+    assert not best_of([11, 9.5], target_score=10).reached_target
 
 
 def test_a_stuck_policy_is_cut_off_and_the_budget_then_skips_evaluations():
