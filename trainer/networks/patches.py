@@ -103,9 +103,9 @@ def _distinct_by_layer(images: np.ndarray, shapes: list[tuple[int, int]]) -> lis
 def _finder(kernel: int, stride: int, depth: int) -> Callable[..., tuple[np.ndarray, np.ndarray]]:
     """A function from `[N, height, width, depth]` words to their distinct patches and the grid.
 
-    With the sizes constant and the indices unsigned, its loops become a few vector instructions.
+    With the indices unsigned, its loops become a few vector instructions.
     """
-    span, size = kernel * depth, kernel * kernel * depth
+    span = kernel * depth
 
     # Not cached on disk: there the shapes share one name, and can fail when loaded together.
     @njit(nogil=True)
@@ -114,34 +114,50 @@ def _finder(kernel: int, stride: int, depth: int) -> Callable[..., tuple[np.ndar
         lines = words.reshape(count * height, width * depth)
         rows, columns = (height - kernel) // stride + 1, (width - kernel) // stride + 1
         grid = np.empty((count, rows, columns), np.int32)
-        patches, found = np.empty((grid.size + ROWS_MULTIPLE, size), np.uint32), 0
+        patches, found = np.empty((grid.size + ROWS_MULTIPLE, kernel, span), np.uint32), 0
         bits = int(np.log2(grid.size)) + 2
         slots = np.full(1 << bits, -1, np.int32)  # an open hash table of the patches' numbers
-        factors = (np.arange(1, size + 1) ** 3 * 0x9E3779B1 | 1).astype(np.uint32)
+        factors = (np.arange(1, span + 1) ** 3 * 0x9E3779B1 | 1).astype(np.uint32)
+        codes = np.empty(width * depth, np.uint32)  # of each column of words, in a row of patches
+        # `span` again. A loop of constant length would be unrolled, and not vectorised.
+        across = np.uint64(kernel * words.shape[3])
         for image, row, column in np.ndindex(grid.shape):
-            # The patch goes into the next free row, where it stays only if it is new.
             top, left = np.uint64(image * height + row * stride), np.uint64(column * stride * depth)
-            new, code = np.uint64(found), np.uint32(0)
-            for y in range(kernel):
-                for x in range(span):
-                    patches[new, y * span + x] = lines[top + np.uint64(y), left + np.uint64(x)]
-            for at in range(size):
-                word = patches[new, at]
-                code = np.uint32(code + np.uint32(word ^ word >> np.uint32(15)) * factors[at])
+            if column == 0:
+                for x in range(len(codes)):
+                    code = np.uint32(0)
+                    for y in range(kernel):
+                        code = np.uint32(code + _mixed(lines[top + np.uint64(y), x]) * factors[y])
+                    codes[x] = _mixed(code)
+            code = np.uint32(0)
+            for x in range(across):
+                code = np.uint32(code + codes[left + np.uint64(x)] * factors[x])
             slot = np.int64(np.uint64(code) * GOLDEN >> np.uint64(64 - bits))
             while slots[slot] >= 0:
                 old, differs = np.uint64(slots[slot]), np.uint32(0)
-                for at in range(size):
-                    differs = np.uint32(differs | patches[old, at] ^ patches[new, at])
+                for x in range(across):
+                    for y in range(kernel):
+                        word = lines[top + np.uint64(y), left + np.uint64(x)]
+                        differs = np.uint32(differs | patches[old, y, np.uint64(x)] ^ word)
                 if not differs:
                     break
                 slot = (slot + 1) & (len(slots) - 1)
             if slots[slot] < 0:
+                for y in range(kernel):
+                    for x in range(span):
+                        word = lines[top + np.uint64(y), left + np.uint64(x)]
+                        patches[np.uint64(found), y, x] = word
                 slots[slot] = found
                 found += 1
             grid[image, row, column] = slots[slot]
         padded = -(-found // ROWS_MULTIPLE) * ROWS_MULTIPLE
         patches[found:padded] = 0
-        return patches[:padded], grid
+        return patches[:padded].reshape(padded, kernel * span), grid
 
     return distinct
+
+
+@njit(inline="always")
+def _mixed(word: np.uint32) -> np.uint32:
+    """Floats often differ only in their high bits, which a product would lose."""
+    return np.uint32(word ^ word >> np.uint32(15))
