@@ -16,6 +16,15 @@ def decay_progress(settings: Settings, step: int) -> float:
     return min(max(step - start, 0) / steps, 1.0)
 
 
+def decays_ended(settings: Settings, step: int) -> int:
+    """How often the learning rate has come down to its lowest."""
+    settling = settings.settling
+    if not settling.steps:
+        return 0
+    cycles = step // (settling.start + settling.steps)
+    return cycles if settling.restarts else min(cycles, 1)
+
+
 def horizon(settings: Settings, step: int) -> tuple[int, float]:
     """n and the discount, annealed as in BBF (Schwarzer et al. 2023)."""
     learning = settings.learning

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trainer.dqn.player import NetworkPlayer
+from trainer.dqn.schedules import decays_ended
 from trainer.envs import Environments
 from trainer.envs.batch import IDLE
 from trainer.experience.acting import episode_seeds
@@ -83,7 +84,8 @@ class Validator:
         options = self._settings.validation
         if not options.period or step == self._last_step:
             return False
-        if is_last and self.best:  # the last network must have its chance
+        settled = decays_ended(self._settings, step) > decays_ended(self._settings, self._last_step)
+        if (is_last or settled) and self.best:  # these networks are most often the best
             return True
         affordable = self._steps_played <= options.budget * step
         return affordable and step // options.period > self._last_step // options.period

@@ -86,6 +86,16 @@ def test_a_stuck_policy_is_cut_off_and_the_budget_then_skips_evaluations():
     assert validator.due(2000, is_last=True)
 
 
+@pytest.mark.parametrize("restarts", [True, False])
+def test_a_settled_network_is_evaluated_whatever_the_budget(restarts):
+    settling = {"settling__start": 400, "settling__steps": 600, "settling__restarts": restarts}
+    validator = validator_of(validation__period=100, validation__budget=1e-6, **settling)
+    validator.evaluate([1], 100, stopped=lambda: False)
+    assert [validator.due(step, is_last=False) for step in (999, 1008)] == [False, True]
+    validator.evaluate([50], 1008, stopped=lambda: False)
+    assert [validator.due(step, is_last=False) for step in (1999, 2000)] == [False, restarts]
+
+
 def test_a_run_stops_at_its_target_and_exports_the_network_that_showed_it(tmp_path):
     options = {"home": tmp_path, "env": "catch", "steps": 10**6, "target_score": 0.7}
     options["overrides"] = TINY | {"validation.period": 1000, "exploration.decay_steps": 2000}
