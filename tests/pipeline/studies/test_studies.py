@@ -137,11 +137,13 @@ def test_the_ablation_trains_each_variant_and_resumes(study):
     assert written == [path.stat().st_mtime_ns for path in out.glob("runs/*/model")]
 
 
-def test_the_2013_table_says_which_scores_were_reached_and_resumes(study, dqn):
+def test_the_2013_table_says_which_scores_were_reached_resumes_and_extends(study, dqn):
     small = ["replay.warmup_steps=100", "network.linear=true", "conditions.max_frames=200"]
     options = ["--env=Pong", "--steps=300", "--episodes=2", *(f"--set={one}" for one in small)]
     tables, _ = study("atari-2013", *options, figures=1)
     [row] = tables["scores"]
     assert (row["game"], row["paper"], row["reached"], row["steps"]) == ("pong", 20, False, 300)
     assert study("atari-2013", *options, figures=1)[0] == tables
+    options[1] = "--steps=400"
+    assert study("atari-2013", *options, figures=1)[0]["scores"][0]["steps"] == 400
     assert "not boxing" in dqn("study", "atari-2013", "--env=boxing", status=2)["error"]
