@@ -68,6 +68,8 @@ def test_a_schedule_goes_on_with_the_preset_that_its_runs_have(home):
         (1, "pong", "pong-fast-4fbadb97"),
         (2, "pong", "pong-fast-c133fc19"),
         (2, "CartPole-v1", "cartpole-v1-fast-5aa63a31"),
+        (3, "pong", "pong-fast-d1422a67"),
+        (3, "CartPole-v1", "cartpole-v1-fast-f90a915d"),
     ],
 )
 def test_an_earlier_revision_has_the_run_ids_of_its_release(tmp_path, revision, env, run_id):

@@ -13,7 +13,7 @@ from serving.contract import Conditions
 from trainer.networks import HEADS, TORSOS
 
 MAX_STEPS = 10**10
-REVISION = 3  # of the presets. The earlier ones stay, so that their runs can be found again.
+REVISION = 4  # of the presets. The earlier ones stay, so that their runs can be found again.
 Word = BeforeValidator(lambda text: text.strip().lower() if isinstance(text, str) else text)
 Width = Annotated[Count, Field(ge=1, le=8192)]
 Span = Annotated[Count, Field(ge=1, le=64)]
