@@ -48,7 +48,8 @@ class Contender:
 
     def lower_bound_after(self, episodes: int) -> float:
         """If this many episodes had the mean and the spread of those so far."""
-        return self.mean - TARGET_MARGIN * float(np.std(self.scores, ddof=1) / np.sqrt(episodes))
+        error = self.standard_error * (len(self.scores) / episodes) ** 0.5
+        return self.mean - TARGET_MARGIN * error
 
 
 class Validator:
@@ -140,8 +141,9 @@ class Validator:
         if target is None or (evaluations >= 2 and leader.lower_bound >= target):
             return None
         # A mean that is barely above the target would use up the budget, and still not show it.
+        # At the most evaluations this is the lower bound itself, so there are never more.
         in_reach = leader.lower_bound_after(MOST_EVALUATIONS * self._episodes) >= target
-        return leader if in_reach and evaluations < MOST_EVALUATIONS else None
+        return leader if in_reach else None
 
     def _play(self, contender: Contender, step: int, stopped: Callable[[], bool]) -> bool:
         """One episode in each environment, on seeds that nothing else has."""

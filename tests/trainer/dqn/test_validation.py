@@ -70,6 +70,11 @@ def test_a_target_must_be_shown_by_more_than_one_evaluation():
     assert best_of([10.8] * 4, target_score=10).reached_target
 
 
+def test_no_network_plays_more_than_eight_evaluations():
+    always_in_reach = [10.75, 10.45, 10.5, 10.5, 10.55, 10.55, 10.55]
+    assert not best_of([*always_in_reach, 10.2], target_score=10).reached_target
+
+
 def test_a_mean_too_close_to_the_target_to_show_it_plays_no_more():
     assert not best_of([10.1], target_score=10).reached_target
     assert not best_of([11, 9.5], target_score=10).reached_target
