@@ -1,6 +1,7 @@
 PYTHON ?= python3
 UV := $(shell command -v uv || echo .tools/bin/uv)
 BIN := .venv/bin
+PYTHON_VERSION := $(shell cat .python-version)
 
 .PHONY: setup run test lint wheel lock benchmarks docs
 
@@ -10,7 +11,7 @@ setup: .venv/installed
 run: setup
 	@$(BIN)/dqn run --demo $(ARGS)
 
-test: lint
+test: lint .tools/serving/installed
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: setup
@@ -20,23 +21,31 @@ lint: setup
 	$(BIN)/lint-imports
 
 benchmarks: setup
+	@$(UV) pip install --quiet --python .venv --constraint requirements.lock --group benchmarks
 	@$(BIN)/python -m benchmarks $(ARGS)
 
 docs: setup
 	$(BIN)/python docs/settings_page.py
 
 wheel: | $(UV)
-	$(UV) build --wheel --python 3.11
+	$(UV) build --wheel --python $(PYTHON_VERSION)
 
 lock: | $(UV)
-	$(UV) pip compile --quiet --universal --python-version 3.11 --extra dev --no-header \
-		--no-annotate pyproject.toml --output-file requirements.lock
+	$(UV) pip compile --quiet --universal --python-version $(PYTHON_VERSION) --extra dev \
+		--group agents --no-header --no-annotate pyproject.toml --output-file requirements.lock $(ARGS)
 
-# uv finds Python 3.11, or fetches it.
+# uv finds that Python, or fetches it.
 .venv/installed: requirements.lock pyproject.toml | $(UV)
 	@echo "Installing into .venv ..."
-	@$(UV) venv --quiet --allow-existing --python 3.11 .venv
+	@$(UV) venv --quiet --allow-existing --python $(PYTHON_VERSION) .venv
 	@$(UV) pip install --quiet --compile-bytecode --python .venv --requirement requirements.lock --editable .
+	@touch $@
+
+# The tests load exports in the C++ library of the Serving image's version. Its wheel is for an
+# older Python, and none of its Python is used.
+.tools/serving/installed: requirements.lock | setup
+	@$(UV) pip install --quiet --no-deps --python .venv --python-version 3.13 --target $(@D) \
+		$$(sed -n 's/^tensorflow-serving-api/tensorflow/p' requirements.lock)
 	@touch $@
 
 # Debian's Python comes with either pip or venv, so both are tried.

@@ -2,11 +2,11 @@
 
 import sys
 
-if sys.version_info[:2] != (3, 11):
+if sys.version_info[:2] != (3, 14):
     sys.exit(
-        "dqn needs Python 3.11, because TF-Agents installs on no later version. "
+        "dqn needs Python 3.14, the latest that TensorFlow has a build for. "
         "Run `make setup` in a clone, which finds or fetches it, "
-        "or make an environment with `uv venv --python 3.11`."
+        "or make an environment with `uv venv --python 3.14`."
     )
 
 from setuptools import setup

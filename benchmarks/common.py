@@ -9,8 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from uv import find_uv_bin
+
 ROOT = Path(__file__).parent.parent
 KEPT = ROOT / "artifacts/benchmarks"  # runs that are too long to throw away
+OLDER_PYTHONS = {"mushroom": "3.11"}  # its NumPy and pygame have no build for ours
 
 
 @dataclass(frozen=True)
@@ -45,12 +48,13 @@ def timed(work: Callable[[], object]) -> float:
 
 def peer_python(name: str) -> Path:
     """The interpreter of a peer's own environment, installed from `peers/NAME.txt` on first use."""
-    folder = ROOT / f".venv-{name}"
-    if not (folder / "installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        requirements = ROOT / "benchmarks" / "peers" / f"{name}.txt"
-        subprocess.run([folder / "bin/pip", "install", "-q", "-r", requirements], check=True)
-        (folder / "installed").touch()
+    folder, requirements = ROOT / f".venv-{name}", ROOT / "benchmarks" / "peers" / f"{name}.txt"
+    installed, uv = folder / "installed", [find_uv_bin(), "--quiet", "--directory", str(ROOT)]
+    if not installed.exists() or installed.read_text() != requirements.read_text():
+        python = OLDER_PYTHONS.get(name, sys.executable)
+        subprocess.run([*uv, "venv", "--clear", "--python", python, folder], check=True)
+        subprocess.run([*uv, "pip", "install", "--python", folder, "-r", requirements], check=True)
+        installed.write_text(requirements.read_text())
     return folder / "bin/python"
 
 

@@ -1,13 +1,11 @@
 """TensorFlow, set up for this product and without its banners. Import `tf` from here."""
 
-import ctypes
 import logging
 import os
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib import metadata
 from pathlib import Path
 
 from dqn_core.resources import cores
@@ -37,11 +35,6 @@ os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-
-# TensorFlow 2.21 searches every CUDA wheel but this one, and without it uses no GPU.
-with suppress(metadata.PackageNotFoundError, OSError):
-    _wheel = metadata.distribution("nvidia-cusolver-cu12")
-    ctypes.CDLL(str(_wheel.locate_file("nvidia/cusolver/lib/libcusolver.so.11")))
 
 with silenced():
     import tensorflow as tf

@@ -42,7 +42,7 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> BadInput:
     return BadInput(f"Unknown {kind} {name!r}.{hint}")
 
 
-def explain(error: "pydantic.ValidationError") -> str:
+def explain(error: pydantic.ValidationError) -> str:
     """A failed validation as one line that names each key."""
     problems = []
     for problem in error.errors():

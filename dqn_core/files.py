@@ -9,13 +9,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from dqn_core.errors import BadInput, Damaged, DqnError
 
 STAGING_PREFIX = ".staging-"
-
-T = TypeVar("T")
 
 
 def home_dir(home: Path | str | None = None) -> Path:
@@ -75,7 +72,7 @@ def locked(folder: Path, what: str) -> Iterator[None]:
         yield
 
 
-def retried(read: Callable[[], T]) -> T:
+def retried[T](read: Callable[[], T]) -> T:
     """`read()`, and once more if it fails: a disk or a network file system may fail just once."""
     try:
         return read()
@@ -83,7 +80,7 @@ def retried(read: Callable[[], T]) -> T:
         return read()
 
 
-def first_whole(copies: Iterable[Path], read: Callable[[Path], T]) -> T:
+def first_whole[T](copies: Iterable[Path], read: Callable[[Path], T]) -> T:
     """What `read` makes of the first copy that is there and not `Damaged`.
 
     A copy that cannot be read may be whole. With no other, its OSError is raised and not `Damaged`.

@@ -1,5 +1,5 @@
 # The pipeline's image. From the repository's root:  docker build -f k8s/Dockerfile -t dqn .
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 
 # The libraries first, so that a change to our code does not install them again.
 # The lock file sets the versions, and the test tools in it stay out.
@@ -9,7 +9,7 @@ WORKDIR /src
 COPY pyproject.toml requirements.lock ./
 RUN pip install --no-cache-dir uv \
     && uv pip install --system --no-cache --compile-bytecode \
-        --requirements pyproject.toml --constraints requirements.lock \
+        --requirements pyproject.toml --group agents --constraints requirements.lock \
         $(for extra in $EXTRAS; do echo "--extra=$extra"; done)
 
 # Dockerfile.dockerignore lets in the packages and nothing else.

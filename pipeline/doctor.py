@@ -23,7 +23,7 @@ from trainer.runs.folder import Run
 from trainer.runs.plan import Plan, describe
 from trainer.settings import config
 
-REINSTALL = "Reinstall dqn into a new Python 3.11 environment (in a checkout: make setup)."
+REINSTALL = "Reinstall dqn into a new Python 3.14 environment (in a checkout: make setup)."
 USE_GPU = (
     "Install the `gpu` extra, and a driver for CUDA 12. TF_CPP_MIN_LOG_LEVEL=0 shows TensorFlow's "
     "reason. To train without the GPU, set CUDA_VISIBLE_DEVICES=-1."

@@ -82,7 +82,7 @@ def _find(observations: Any, wanted: Input, interface: Interface) -> Any:
     try:
         for key in wanted.path:
             observations = observations[key]
-    except (LookupError, TypeError):
+    except LookupError, TypeError:
         raise mismatch(interface, "an observation without it", wanted) from None
     return observations
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -23,9 +24,9 @@ def test_the_wheel_runs_from_a_folder_with_spaces_and_accents(tmp_path):
     dropped = ("PYTHONPATH", "VIRTUAL_ENV", "DQN_HOME", "PYTHONDONTWRITEBYTECODE")
     environment = {name: value for name, value in os.environ.items() if name not in dropped}
 
-    def call(*command):
+    def call(*command, status=0):
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == status, done.stderr
         return done
 
     uv, venv = find_uv_bin(), folder / "my env"
@@ -35,7 +36,14 @@ def test_the_wheel_runs_from_a_folder_with_spaces_and_accents(tmp_path):
     call(uv, "pip", "install", "--python", venv, "--constraint", ROOT / "requirements.lock", wheel)
 
     options = ["--steps=200", "--set=replay.warmup_steps=100", "--set=conditions.max_frames=200"]
-    done = call(venv / "bin/dqn", "run", *options, "--episodes=2", "--no-publish", "--json")
+    run = venv / "bin/dqn", "run", *options, "--episodes=2", "--no-publish", "--json"
+    advice = f"pip install --no-deps tf-agents=={version('tf-agents')}"
+    assert call(*run, status=2).stderr.endswith(f"Training needs TF-Agents: {advice}\n")
+    assert not (folder / "artifacts/runs").exists()
+    assert advice in (ROOT / "README.md").read_text()
+    call(uv, *advice.split(), "--python", venv)
+
+    done = call(*run)
     report = Path(json.loads(done.stdout)["report"])
     assert report.is_relative_to(folder / "artifacts")
     assert "14.6" in report.read_text()  # a human's score, from the table that the wheel ships
@@ -43,7 +51,7 @@ def test_the_wheel_runs_from_a_folder_with_spaces_and_accents(tmp_path):
 
 
 def test_another_python_is_told_what_to_do():
-    program = "import runpy, sys; sys.version_info = (3, 12); runpy.run_path('setup.py')"
+    program = "import runpy, sys; sys.version_info = (3, 15); runpy.run_path('setup.py')"
     done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 1
-    assert done.stderr.startswith("dqn needs Python 3.11")
+    assert done.stderr.startswith("dqn needs Python 3.14")

@@ -122,12 +122,12 @@ def command(
     lines = [line for pair in zip(evaluations, reports, strict=True) for line in _lines(*pair)]
     lines += [f"Logs: {record}"] if record else []
     lines += [f"Report: {page}"] if page else [f"Report: {report.html}" for report in reports]
-    results = list(map(_result, evaluations, reports))
+    results = list(map(_result, evaluations, reports, strict=True))
     result = results[0] if len(results) == 1 else {"evaluations": results}
     output.show(result | {"report": page} | ({"record": record} if record else {}), as_json, *lines)
 
 
-def _lines(evaluation: "Evaluation", report: "Report") -> list[str]:
+def _lines(evaluation: Evaluation, report: Report) -> list[str]:
     from pipeline.report import words
 
     where = words.environment_name(evaluation.manifest.interface)
@@ -143,7 +143,7 @@ def _lines(evaluation: "Evaluation", report: "Report") -> list[str]:
     ]
 
 
-def _result(evaluation: "Evaluation", report: "Report") -> dict[str, Any]:
+def _result(evaluation: Evaluation, report: Report) -> dict[str, Any]:
     [described] = report.summary.models
     of_reports = ("label", "training_seed", "training_steps", "human_normalised")
     figures = {key: value for key, value in described.items() if key not in of_reports}

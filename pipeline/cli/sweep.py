@@ -100,11 +100,11 @@ def _varied(options: list[str]) -> dict[str, list[Any]]:
     return varied
 
 
-def _described(run: "SweepRun") -> dict[str, Any]:
+def _described(run: SweepRun) -> dict[str, Any]:
     return vars(run) | {"score": run.score, "evaluation": run.evaluation and run.evaluation.out}
 
 
-def _standings(swept: "SweepResult") -> list[str]:
+def _standings(swept: SweepResult) -> list[str]:
     from pipeline.sweep.runs import setbacks, spelt
     from pipeline.sweep.winner import scores_by_environment
 

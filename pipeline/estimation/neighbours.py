@@ -83,7 +83,7 @@ class Neighbours:
         counts = np.bincount(self._cell)[self._nearest]
         return np.sum(counts * (self._distances <= REACH), axis=1) >= FEWEST_STEPS
 
-    def regression(self, emphasis: np.ndarray, *, averaging: bool = False) -> "Regression":
+    def regression(self, emphasis: np.ndarray, *, averaging: bool = False) -> Regression:
         """A local linear regression with a weight for each row. `averaging` allows no negative."""
         used = emphasis[self._rows] > 0
         rows, cell = self._rows[used], self._cell[used]

@@ -81,7 +81,7 @@ def parse(args: Sequence[str]) -> argparse.Namespace:
     if any(re.match(r"(?i)--dask_|(--runner=)?([\w.]+\.)?dask(runner)?$", arg) for arg in args):
         try:
             beam.runners.create_runner(DASK_RUNNER)  # its flags exist once it is imported
-        except (ImportError, AttributeError):
+        except ImportError, AttributeError:
             raise BadInput("Dask is not installed. Install this package's `dask` extra.") from None
 
     class Parser(beam.options.pipeline_options._BeamArgumentParser):

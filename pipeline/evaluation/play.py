@@ -29,8 +29,8 @@ def play(
     series: Series,
     network: Network | None,
     numbers: Iterator[int],
-    logs: "EpisodeLogs | None" = None,
-) -> Generator[list[tuple[PlayedEpisode, Clip]], None, None]:
+    logs: EpisodeLogs | None = None,
+) -> Generator[list[tuple[PlayedEpisode, Clip]]]:
     """Yield, after each step of the batch, the episodes that are ready to be stored."""
     player = _Player(series, network)
     # A rule may remember what it saw, so it is shown one episode at a time.

@@ -61,7 +61,7 @@ class Location:
         if not self.remote:
             try:
                 names = [path.name for path in Path(self.address).iterdir()]
-            except (FileNotFoundError, NotADirectoryError):
+            except FileNotFoundError, NotADirectoryError:
                 return []
             return sorted(name for name in names if not name.startswith("."))
         with self._file_systems("list") as systems:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from pydantic import ConfigDict
 
@@ -33,7 +33,6 @@ from pipeline.evaluation.seal import verify_report
 from pipeline.evaluation.storage import Location
 
 SET_ASIDE = ".damaged"  # ends the name of what cannot be made again
-T = TypeVar("T")
 
 
 class _AnySummary(Stored):
@@ -102,7 +101,9 @@ class _Inspection:
         elif len(absent) == 1:
             self.faults += absent
 
-    def _read(self, file: Location, read: Callable[[], T], remedy: Callable[[], str]) -> T | None:
+    def _read[T](
+        self, file: Location, read: Callable[[], T], remedy: Callable[[], str]
+    ) -> T | None:
         try:
             return read() if file.exists() else None
         except Damaged as error:
@@ -154,11 +155,11 @@ class _Inspection:
         counted = self._counted_in(store)
         try:
             scores = episodes.read_scores(store, stem)
-        except (Damaged, FileNotFoundError):
+        except Damaged, FileNotFoundError:
             scores = None
         try:
             clips = episodes.read_clips(store, stem)
-        except (Damaged, FileNotFoundError):
+        except Damaged, FileNotFoundError:
             clips = None
         if scores is None:
             scores = [one for one in counted if clips is None or one.episode in clips]

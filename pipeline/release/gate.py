@@ -56,7 +56,7 @@ def publish(
     episodes: int | None = None,
     against: Against = (),
     min_score: float | None = None,
-    estimate: "LogEstimate | None" = None,
+    estimate: LogEstimate | None = None,
     model_id: str | None = None,
     force: bool = False,
     workers: int | None = None,
@@ -131,7 +131,7 @@ class Terms:
         workers: int | None,
         beam_args: Sequence[str],
         force: bool = False,
-    ) -> "Terms":
+    ) -> Terms:
         name = check_model_name(interface.default_name if name is None else name)
         budget, *_ = check_job(BUDGET if episodes is None else episodes, 0, workers, beam_args)
         if budget < 2 and not force:
@@ -150,7 +150,7 @@ class _Gate:
     candidate: Path
     manifest: Manifest
     terms: Terms
-    estimate: "LogEstimate | None"
+    estimate: LogEstimate | None
     progress: Progress
 
     def decide(self, lineage: Lineage) -> Publication:
@@ -197,7 +197,7 @@ class _Gate:
             )
         return None
 
-    def _by_estimate(self, estimate: "LogEstimate") -> tuple[Verdict, dict[str, Any]]:
+    def _by_estimate(self, estimate: LogEstimate) -> tuple[Verdict, dict[str, Any]]:
         """The estimate goes into the history as words, and never as a score that ranks versions."""
         passed, reason = estimate.passed, estimate.reason
         for bar in self.terms.bars:

@@ -35,7 +35,7 @@ def report_evaluation(run: Run, evaluation: Evaluation) -> list[str]:
     return list(getattr(run.state(), "remarks", ()))
 
 
-def report_estimate(run: Run, estimate: "LogEstimate") -> None:
+def report_estimate(run: Run, estimate: LogEstimate) -> None:
     from pipeline.estimation import write_estimate_report
 
     page = write_estimate_report(estimate, run.dir / REPORT)
@@ -114,7 +114,7 @@ def _reported(run: Run) -> str:
     return getattr(run.state(), "reported", None) or ""
 
 
-def _read_estimate(run: Run) -> "LogEstimate":
+def _read_estimate(run: Run) -> LogEstimate:
     from pipeline.estimation import LogEstimate
     from pipeline.estimation.stage import ESTIMATE_FILE
 

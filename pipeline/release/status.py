@@ -92,8 +92,8 @@ def status(
     home: Path | str | None = None,
     *,
     server: str | None = None,
-    tls: "Tls" = False,
-    certificate: "Certificate | None" = None,
+    tls: Tls = False,
+    certificate: Certificate | None = None,
     verify: bool = False,
     max_age_hours: float = MAX_AGE_HOURS,
     max_refusals: int = MAX_REFUSALS,
@@ -112,7 +112,7 @@ def status(
     lineages = dict(sorted(history.lineages().items()))
     try:
         pins = registry.pins()
-    except (Damaged, OSError):
+    except Damaged, OSError:
         pins = {name: live for name, live in history.pins().items() if live}
     folders = Run.all(home)
     runs = sorted(map(_run_status, folders), key=lambda run: run.updated or datetime.now(UTC))
@@ -219,8 +219,8 @@ def _model_problems(
 
 
 def _ask(
-    server: str, tls: "Tls", certificate: "Certificate | None", names: list[str]
-) -> tuple[dict[str, "States"], list[str]]:
+    server: str, tls: Tls, certificate: Certificate | None, names: list[str]
+) -> tuple[dict[str, States], list[str]]:
     """What each address of the server says of these names, and why the others say nothing."""
     from serving.client import states_by_address
 

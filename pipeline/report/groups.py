@@ -153,7 +153,8 @@ def _aggregates(groups: list[list[np.ndarray]], normalised: bool) -> list[Aggreg
         return middle(*both[:count]) - middle(*both[count:])
 
     def improvement(*both: np.ndarray) -> np.ndarray:
-        return np.mean([*map(statistics.probability_of_improvement, both[:count], both[count:])], 0)
+        chance = statistics.probability_of_improvement
+        return np.mean([*map(chance, both[:count], both[count:], strict=True)], 0)
 
     aggregates = []
     for group in groups:

@@ -42,7 +42,7 @@ def _film(evaluation: Evaluation, title: str, clip: Clip) -> Highlight:
     episode = evaluation.games[clip.episode]
     try:
         actions = clip.actions
-    except (ValueError, zlib.error):  # format 1 has no checksum that would have caught it
+    except ValueError, zlib.error:  # format 1 has no checksum that would have caught it
         return Highlight(title, episode, 0, problem="Its recorded actions are damaged.")
 
     def screens() -> Iterator[np.ndarray]:

@@ -96,7 +96,7 @@ def score_text(evaluation: Evaluation) -> str:
     return text.replace("\N{MINUS SIGN}", "-")
 
 
-def random_text(random: "RandomPlay") -> str:
+def random_text(random: RandomPlay) -> str:
     if not random.mean:
         return f"Random play could not be measured. {random.problem}"
     source = f" over {_episodes(random.episodes)}" if random.episodes else ", as published"

@@ -104,7 +104,7 @@ def _standing(planned: Plan) -> str:
 
 def _findings(plans: list[Plan]) -> Findings:
     evaluations = [Evaluation.read(_evaluation_folder(planned)) for planned in plans]
-    scores = list(map(_score, plans, evaluations))
+    scores = list(map(_score, plans, evaluations, strict=True))
     curves = {row["game"]: _curve(planned, row) for planned, row in zip(plans, scores, strict=True)}
     reached, steps = sum(row["reached"] for row in scores), sum(row["steps"] for row in scores)
     summary = (

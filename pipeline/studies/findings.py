@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from markupsafe import Markup
@@ -18,7 +18,6 @@ from dqn_core.records import Stored
 from pipeline.report import figures, pages
 
 Rows = list[dict[str, Any]]
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Setup:
         """One for each run. Studies with different seeds share none."""
         return np.random.default_rng(self.seed).integers(2**31, size=self.runs).tolist()
 
-    def track(self, jobs: Iterable[T], detail: str = "") -> Iterator[T]:
+    def track[T](self, jobs: Iterable[T], detail: str = "") -> Iterator[T]:
         listed = list(jobs)
         for done, job in enumerate(listed):
             self.progress(done, len(listed), detail)

@@ -116,7 +116,7 @@ class Search:
             study.sampler = RandomSampler(seed=number * DRAWS + draw)
         return None
 
-    def _study(self, number: int) -> "optuna.Study":
+    def _study(self, number: int) -> optuna.Study:
         """Built anew for each trial, because merits are relative and change as runs finish."""
         import optuna
         from optuna.trial import TrialState, create_trial

@@ -1,7 +1,7 @@
 """The two clients, which differ only in how they wait."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import ArrayLike
 
@@ -16,17 +16,15 @@ if TYPE_CHECKING:
 
 RETRY_SECONDS = 2
 
-AnyLine = TypeVar("AnyLine", bound=Line)
 
-
-def converse(*arguments: Any) -> "Conversation":
+def converse(*arguments: Any) -> Conversation:
     # It brings pydantic, which is as slow to load as all the rest. So the first client loads it.
     from serving.client.conversation import Conversation
 
     return Conversation(*arguments)
 
 
-class _Client(Generic[AnyLine]):
+class _Client[AnyLine: Line]:
     _open_line: type[AnyLine]
 
     def __init__(
@@ -62,11 +60,11 @@ class Client(_Client[BlockingLine]):
         return finish(self._conversation.name())
 
     @property
-    def interface(self) -> "Interface":
+    def interface(self) -> Interface:
         """The environment, the actions and the observations, which all versions share."""
         return finish(self._conversation.interface())
 
-    def manifest(self) -> "Manifest":
+    def manifest(self) -> Manifest:
         """The manifest of the version that answers now."""
         return finish(self._conversation.manifest())
 
@@ -79,7 +77,7 @@ class Client(_Client[BlockingLine]):
         _, prediction = finish(self._conversation.predict_one(observation, action_mask))
         return int(prediction.actions[0])
 
-    def record(self, folder: Path | str, *, epsilon: float, seed: int | None = None) -> "Recorder":
+    def record(self, folder: Path | str, *, epsilon: float, seed: int | None = None) -> Recorder:
         """Start to write episodes to `folder`, in which a share `epsilon` of actions is random."""
         from serving.client.recorder import Recorder
 
@@ -111,10 +109,10 @@ class AsyncClient(_Client[AsyncLine]):
     async def name(self) -> str:
         return await self._conversation.name()
 
-    async def interface(self) -> "Interface":
+    async def interface(self) -> Interface:
         return await self._conversation.interface()
 
-    async def manifest(self) -> "Manifest":
+    async def manifest(self) -> Manifest:
         return await self._conversation.manifest()
 
     async def predict(self, observations: Any, action_mask: ArrayLike | None = None) -> Prediction:
@@ -126,7 +124,7 @@ class AsyncClient(_Client[AsyncLine]):
 
     async def record(
         self, folder: Path | str, *, epsilon: float, seed: int | None = None
-    ) -> "AsyncRecorder":
+    ) -> AsyncRecorder:
         from serving.client.recorder import AsyncRecorder
 
         return await AsyncRecorder.open(self._conversation, folder, epsilon, seed)

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import grpc
 
@@ -28,10 +28,9 @@ METHODS = {
     "health": ("/grpc.health.v1.Health/List", "HealthListResponse"),
 }
 
-Tls: TypeAlias = bool | Path | str | grpc.ChannelCredentials
-Certificate: TypeAlias = tuple[Path | str, Path | str]
-Result = TypeVar("Result")
-Work: TypeAlias = Callable[[Any], Coroutine[Any, Any, Result]]
+type Tls = bool | Path | str | grpc.ChannelCredentials
+type Certificate = tuple[Path | str, Path | str]
+type Work[Result] = Callable[[Any], Coroutine[Any, Any, Result]]
 
 
 class Line(ABC):
@@ -55,11 +54,11 @@ class Line(ABC):
     async def sleep(self, seconds: float) -> None: ...
 
     @abstractmethod
-    async def block(self, function: Callable[[], Result]) -> Result:
+    async def block[Result](self, function: Callable[[], Result]) -> Result:
         """The result of a function that blocks."""
 
     @abstractmethod
-    async def map(self, work: Work[Result], items: Sequence[Any]) -> list[Result]:
+    async def map[Result](self, work: Work[Result], items: Sequence[Any]) -> list[Result]:
         """Each item's result, working on a few at a time. The first failure ends them all."""
 
     def _open(self, api: Any) -> None:
@@ -88,10 +87,10 @@ class BlockingLine(Line):
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
-    async def block(self, function: Callable[[], Result]) -> Result:
+    async def block[Result](self, function: Callable[[], Result]) -> Result:
         return function()
 
-    async def map(self, work: Work[Result], items: Sequence[Any]) -> list[Result]:
+    async def map[Result](self, work: Work[Result], items: Sequence[Any]) -> list[Result]:
         with ThreadPoolExecutor(REQUESTS_IN_FLIGHT) as pool:
             return list(pool.map(lambda item: finish(work(item)), items))
 
@@ -108,10 +107,10 @@ class AsyncLine(Line):
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
-    async def block(self, function: Callable[[], Result]) -> Result:
+    async def block[Result](self, function: Callable[[], Result]) -> Result:
         return await asyncio.to_thread(function)
 
-    async def map(self, work: Work[Result], items: Sequence[Any]) -> list[Result]:
+    async def map[Result](self, work: Work[Result], items: Sequence[Any]) -> list[Result]:
         turns = asyncio.Semaphore(REQUESTS_IN_FLIGHT)
 
         async def in_turn(item: Any) -> Result:
@@ -130,7 +129,7 @@ class AsyncLine(Line):
             await self._channel.close()
 
 
-def finish(coroutine: Coroutine[Any, Any, Result]) -> Result:
+def finish[Result](coroutine: Coroutine[Any, Any, Result]) -> Result:
     """The result of a coroutine that waits only on a `BlockingLine`."""
     try:
         coroutine.send(None)

@@ -52,7 +52,7 @@ class _Recorder:
 class Recorder(_Recorder):
     """Made by `Client.record`. Several threads may share it, each with episodes of its own."""
 
-    def episode(self) -> "RecordedEpisode":
+    def episode(self) -> RecordedEpisode:
         return RecordedEpisode(*self._parts())
 
     def close(self) -> None:
@@ -69,7 +69,7 @@ class Recorder(_Recorder):
 class AsyncRecorder(_Recorder):
     """Made by `AsyncClient.record`."""
 
-    def episode(self) -> "AsyncRecordedEpisode":
+    def episode(self) -> AsyncRecordedEpisode:
         return AsyncRecordedEpisode(*self._parts())
 
     async def close(self) -> None:

@@ -68,7 +68,7 @@ def _addresses_by_family(server: str) -> list[list[str]]:
     host, port = address.split(server)
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError):  # a proxy may still know it
+    except OSError, UnicodeError:  # a proxy may still know it
         return [[server]]
     families = [
         sorted({address.join(str(where[0]), port) for kind, *_, where in found if kind == family})

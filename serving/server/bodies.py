@@ -120,7 +120,7 @@ def _array(text: bytes, wanted: Input, interface: Interface) -> np.ndarray:
     check_rows(rows, interface.row.itemsize)
     try:
         packed = _packed(text, wanted.dtype)
-    except (msgspec.DecodeError, struct.error, OverflowError):
+    except msgspec.DecodeError, struct.error, OverflowError:
         raise mismatch(interface, f"other values in {_excerpt(text)}", wanted) from None
     array = np.frombuffer(packed, wanted.dtype)
     if len(array) != rows * math.prod(wanted.shape):  # `[]` has the layout of `[1]`

@@ -37,7 +37,7 @@ class Call:
     predicting: tuple[str, str] | None = None
     """For a prediction, the model's name and version: empty until a loaded one is found."""
 
-    def __init__(self, monitor: "Monitor", deadline: float) -> None:
+    def __init__(self, monitor: Monitor, deadline: float) -> None:
         """`deadline` is by `time.time`."""
         self._monitor, self.deadline = monitor, deadline
         self.started = time.perf_counter()

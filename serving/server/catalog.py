@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 from dqn_core.errors import DqnError
 from dqn_core.progress import log
@@ -16,13 +16,11 @@ if TYPE_CHECKING:
 # A version that failed to load is tried again at every so many readings: its files may be mended.
 READINGS_BETWEEN_RETRIES = 5
 
-T = TypeVar("T")
-
 
 class Loaded(NamedTuple):
     name: str
     version: int
-    policy: "Policy"
+    policy: Policy
 
 
 class LoadStatus(NamedTuple):
@@ -105,5 +103,5 @@ class Catalog:
         self.statuses = {**self.statuses, name: {**self.statuses.get(name, {}), **changes}}
 
 
-def _without(table: Mapping[str, T], name: str) -> Mapping[str, T]:
+def _without[T](table: Mapping[str, T], name: str) -> Mapping[str, T]:
     return {key: value for key, value in table.items() if key != name}

@@ -165,7 +165,7 @@ class HttpTransport:
                         raise Refusal(StatusCode.UNAVAILABLE, "Too many large bodies at once.")
         except TimeoutError:
             raise Refusal(StatusCode.DEADLINE_EXCEEDED, "The body took too long.") from None
-        except (OSError, web.RequestPayloadError, HttpProcessingError):
+        except OSError, web.RequestPayloadError, HttpProcessingError:
             raise Refusal(StatusCode.CANCELLED, "The body did not arrive whole.") from None
 
 

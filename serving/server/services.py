@@ -172,7 +172,7 @@ def _parse(message_type: Any, content: bytes) -> Any:
     try:
         wire.check_size(content, holds_tensors=message_type is predict_pb2.PredictRequest)
         return message_type.FromString(content)
-    except (DecodeError, IndexError):
+    except DecodeError, IndexError:
         # INTERNAL is what gRPC's own servers say of a message that they cannot parse.
         reason = f"The request is not a {message_type.__name__}."
         raise Refusal(StatusCode.INTERNAL, reason) from None

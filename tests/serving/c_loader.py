@@ -1,14 +1,13 @@
 """Runs a model through TensorFlow's C library: the loader and session of TF Serving.
 
-It imports neither this project nor TensorFlow's Python. Arguments: the model, the names of its
-input and Q-value tensors, and `.npy` files. It prints a status code and the answer for each.
+It imports neither this project nor TensorFlow's Python. Arguments: the library, the model, the
+names of its input and Q-value tensors, and `.npy` files. It prints a status code and the answer for
+each.
 """
 
 import ctypes as c
-import importlib.util
 import json
 import sys
-from pathlib import Path
 
 import numpy as np
 
@@ -20,9 +19,8 @@ class Output(c.Structure):
     _fields_ = (("operation", POINTER), ("index", c.c_int))
 
 
-def main(model_dir, input_name, output_name, *files):
-    folder = Path(importlib.util.find_spec("tensorflow").origin).parent
-    library = c.CDLL(str(next(folder.glob("libtensorflow_cc.*"))))
+def main(library_path, model_dir, input_name, output_name, *files):
+    library = c.CDLL(library_path)
 
     def call(name, *arguments, returns=POINTER):
         function = getattr(library, f"TF_{name}")

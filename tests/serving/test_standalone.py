@@ -1,9 +1,6 @@
 """An export in the C++ loader, with none of our code."""
 
-import json
-import os
-import subprocess
-import sys
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,26 +10,17 @@ from grpc import StatusCode
 from dqn_core.backend import tf
 from serving.policy import Policy
 from tests import models
+from tests.serving.stock_loader import LIBRARY, in_c
 from trainer.runs.training import train
 
-EXAMPLES = [path.parent for path in Path(__file__).parents[2].glob("examples/*/saved_model.pb")]
+ROOT = Path(__file__).parents[2]
+EXAMPLES = [path.parent for path in ROOT.glob("examples/*/saved_model.pb")]
 
 
-def in_c(policy, batches, tmp_path, onednn="0"):
-    """The status code and the answer for each batch."""
-    files = [tmp_path / f"{number}.npy" for number in range(len(batches))]
-    for file, batch in zip(files, batches, strict=True):
-        np.save(file, batch)
-    signature = policy.signatures["serving_default"]
-    names = signature.inputs["observation"].name, signature.outputs["q_values"].name
-    done = subprocess.run(
-        [sys.executable, "-I", Path(__file__).with_name("c_loader.py"), policy.dir, *names, *files],
-        env=os.environ | {"TF_ENABLE_ONEDNN_OPTS": onednn},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+def test_the_loader_has_the_version_of_the_serving_image():
+    manifests = "".join(path.read_text() for path in ROOT.glob("k8s/**/*.yaml"))
+    [version] = set(re.findall(r"image: tensorflow/serving:(\S+)", manifests))
+    assert (LIBRARY.parents[1] / f"tensorflow-{version}.dist-info").exists()
 
 
 @pytest.mark.parametrize(

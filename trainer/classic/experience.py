@@ -89,7 +89,7 @@ class Transitions:
     def _column(self, name: str, given: ArrayLike, wanted: str, valid: Callable) -> np.ndarray:
         try:
             column = np.array(given, float).reshape(len(self))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise BadInput(f"{name} needs one number for each of {len(self)} states.") from None
         for row in np.flatnonzero(~valid(column))[:1]:
             raise BadInput(f"{name}[{row}] is {column[row]}, and must be {wanted}.")
@@ -197,7 +197,7 @@ def chances(
     if masks is not None:
         actions = masks.shape[1]
     if isinstance(policy, _EpsilonGreedy) and masks is not None and policy.q.actions == actions:
-        table = np.array(list(map(policy, states, masks)))
+        table = np.array(list(map(policy, states, masks, strict=True)))
     elif callable(policy):
         table = np.array([policy(state) for state in states], float)
     elif np.ndim(policy) == 1:

@@ -133,7 +133,7 @@ class Bounds:
             if self.paths[0] and not (isinstance(states, np.ndarray) and states.dtype != object):
                 states = [self._flat(state) for state in states]
             return np.asarray(states, float).reshape(len(states), self.dimensions)
-        except (LookupError, TypeError, ValueError):
+        except LookupError, TypeError, ValueError:
             raise BadInput(
                 f"Expected a batch of states, each of {self.dimensions} numbers: {states!r:.80}"
             ) from None

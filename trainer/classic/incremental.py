@@ -194,6 +194,7 @@ class _Log:
             v.encode(data.next_states[rows]),
             next_actions.tolist(),
             self.ratios[rows].tolist(),
+            strict=True,
         )
         if not self.rule.greedy:
             return steps

@@ -114,5 +114,5 @@ class Network(Approximator):
         shape = self._model.input_shape[1:]
         try:
             return inputs.astype(self._input_type).reshape(len(xs), *shape)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise BadInput(f"The model takes states of {shape}, not {xs.shape[1:]}.") from None

@@ -25,14 +25,14 @@ class Support:
         self.gaps = gaps
 
     @classmethod
-    def of_counts(cls, counts: np.ndarray) -> "Support | None":
+    def of_counts(cls, counts: np.ndarray) -> Support | None:
         """From how often each binary feature was active, `[actions, features]`."""
         # An action that never appears loses even in a state that never does.
         gaps = (counts == 0).astype(float) + ~counts.any(axis=1, keepdims=True)
         return cls(gaps.T.copy()) if gaps.any() else None
 
     @classmethod
-    def of_moments(cls, moments: np.ndarray) -> "Support | None":
+    def of_moments(cls, moments: np.ndarray) -> Support | None:
         """From each action's Σ x xᵀ, `[actions, features, features]`."""
         sizes, directions = np.linalg.eigh(moments)  # the smallest first
         unexplored = sizes <= 1e-12 * sizes[:, -1:]

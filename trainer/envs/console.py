@@ -117,7 +117,7 @@ class AtariGames(Environments):
 
     def receive(self) -> Timestep:
         # All emulators first and all frames after, so that each one's code stays in the cache.
-        outcomes = list(map(AtariGame.advance, self._games, self._actions))
+        outcomes = list(map(AtariGame.advance, self._games, self._actions, strict=True))
         self._observations = np.stack([game.observation() for game in self._games])
         return Timestep(self._shown(), *map(np.array, zip(*outcomes, strict=True)))
 

@@ -22,7 +22,7 @@ from dqn_core.errors import BadInput
 from trainer.envs.faults import ActorLost
 from trainer.envs.links import SECONDS_TO_CLOSE, ProcessLink, serve
 
-Channels = Generator[socket.socket, None, None]
+Channels = Generator[socket.socket]
 
 SECONDS_TO_CONNECT = 60
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")

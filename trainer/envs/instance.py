@@ -88,5 +88,5 @@ def mask_finder(env: gymnasium.Env) -> MaskFinder:
 def _number(given: Any) -> float:
     try:
         return float(given.item() if isinstance(given, np.ndarray) else given)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return math.nan

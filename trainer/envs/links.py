@@ -148,7 +148,7 @@ class ProcessLink(Link):
     def _received(self) -> Any:
         try:
             message = self._connection.recv_bytes()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise ActorLost(
                 f"An actor of the environment {self.env}, {self._where}, was lost: "
                 "it crashed, was killed, or ran out of memory."

@@ -45,7 +45,7 @@ def is_built_in(name: str) -> bool:
     return name == CATCH or name in _gymnasiums_own() or is_atari(name)
 
 
-def find_spec(name: str) -> "EnvSpec":
+def find_spec(name: str) -> EnvSpec:
     """What Gymnasium has registered under a canonical name, once its module is imported."""
     import gymnasium
 

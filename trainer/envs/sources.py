@@ -180,12 +180,13 @@ def _imports(module: str, path: Path) -> Iterator[str]:
 def _parsed(source: bytes) -> ast.AST | None:
     try:
         return ast.parse(source)
-    except (SyntaxError, ValueError):  # a compiled extension, or an edit under way
+    except SyntaxError, ValueError:  # a compiled extension, or an edit under way
         return None
 
 
 @lru_cache(256)
 def _digest(source: bytes) -> str:
-    """Comments and layout change nothing."""
-    tree = _parsed(source)
-    return hashlib.sha256(ast.dump(tree).encode() if tree else source).hexdigest()
+    """Comments and layout change nothing. Nor may the version of Python, since it is stored."""
+    if tree := _parsed(source):
+        source = ast.dump(tree, show_empty=True).replace(", type_params=[]", "").encode()
+    return hashlib.sha256(source).hexdigest()

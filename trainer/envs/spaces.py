@@ -123,7 +123,7 @@ class Rows:
         try:
             for key in wanted.path:
                 values = [value[key] for value in values]
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             raise Misfit(f"returned an observation without its part {wanted.name!r}.") from None
         given = _stacked(values, wanted)
         batch = given

@@ -19,7 +19,7 @@ class Architecture:
     def __init__(self, layout: StateLayout, design: NetworkSettings) -> None:
         self._design = design
         self.branches = [self._branch(part) for part in layout.parts]
-        ends = map(_end, self.branches, [part.encoded_shape for part in layout.parts])
+        ends = map(_end, self.branches, [part.encoded_shape for part in layout.parts], strict=True)
         joined = (sum(map(math.prod, ends)),)
         widths = () if design.linear else design.hidden
         self.trunk = list(_placed([Dense(width, design.layer_norm) for width in widths], joined))

@@ -9,7 +9,6 @@ to the order of the sums.
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import TypeAlias
 
 import numpy as np
 from numba import njit
@@ -23,7 +22,7 @@ MIN_IMAGES = 4  # fewer have too little in common to pay for the search
 MAX_NUMBERS = 2**24
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, which spreads hashes
 
-Convolution: TypeAlias = keras.layers.Conv2D
+type Convolution = keras.layers.Conv2D
 
 
 def suited(layers: Sequence[keras.layers.Layer], shape: tf.TensorShape) -> list[Convolution]:

@@ -18,13 +18,13 @@ BYTES_PER_WEIGHT = 56  # the networks, the optimiser, a gradient, and a checkpoi
 BYTES_PER_ACTIVATION = 16  # for each sample of a batch: forward, target and backward
 
 
-def needed_bytes(run: "Plan") -> int:
+def needed_bytes(run: Plan) -> int:
     """Once its replay has filled."""
     slots = ring_size(run.settings) + run.logged_slots
     return PROCESS_BYTES + _network_bytes(run.layout, run.settings) + slots * slot_bytes(run.layout)
 
 
-def check_memory(run: "Plan") -> None:
+def check_memory(run: Plan) -> None:
     """Refuse a run that the container would kill."""
     needed, limit, replay = needed_bytes(run), memory_bytes(), run.settings.replay
     if needed <= limit:

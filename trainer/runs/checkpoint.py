@@ -141,7 +141,7 @@ class Checkpoints:
         self._run, self._chunks = run, list(written)
         self._chunk_length = max(CHUNK_BYTES // slot_bytes, 1)
 
-    def save(self, state: Mapping[str, Any], arrays: Arrays, replay: "Replay") -> None:
+    def save(self, state: Mapping[str, Any], arrays: Arrays, replay: Replay) -> None:
         """Write what is new, then drop all but this checkpoint and the one before it."""
         chunks = [chunk for chunk in self._chunks if chunk.stop > replay.first]
         chunks += self._write_chunks(replay, chunks[-1].stop if chunks else replay.first)
@@ -162,7 +162,7 @@ class Checkpoints:
         kept = [folder for folder in run.checkpoint_folders() if int(folder.name) <= step][-KEPT:]
         try:
             used = {chunk.file for folder in kept for chunk in whole_saved(folder).chunks}
-        except (Damaged, OSError):
+        except Damaged, OSError:
             return  # nothing is deleted on a doubt
         used |= {chunk.file for chunk in self._chunks}
         used |= {path.name for path in [*kept, run.replay]}
@@ -170,7 +170,7 @@ class Checkpoints:
             if path.name not in used:
                 remove(path)
 
-    def _write_chunks(self, replay: "Replay", first: int) -> Iterator[Chunk]:
+    def _write_chunks(self, replay: Replay, first: int) -> Iterator[Chunk]:
         for start in range(first, replay.count, self._chunk_length):
             stop = min(start + self._chunk_length, replay.count)
             # After a fall back to an older checkpoint, the same serials hold other steps.

@@ -80,7 +80,7 @@ class Run:
         self._lock = FileLock(self.dir / ".lock", blocking=False)
 
     @classmethod
-    def all(cls, home: Path) -> list["Run"]:
+    def all(cls, home: Path) -> list[Run]:
         runs = []
         for folder in sorted(home.glob("runs/[!.]*")):
             with suppress(BadInput):  # no run has such a name
@@ -88,7 +88,7 @@ class Run:
         return [run for run in runs if run.exists()]
 
     @classmethod
-    def find(cls, home: Path, run_id: str) -> "Run":
+    def find(cls, home: Path, run_id: str) -> Run:
         run = cls(home, run_id)
         if not run.exists():
             raise unknown(f"run in {home}:", run_id, [other.id for other in cls.all(home)])
@@ -117,7 +117,7 @@ class Run:
     def read_state(self, file: Path) -> RunState:
         return RunState.parse(file.read_bytes(), f"The run {self.id}'s {file.name}")
 
-    def settings(self) -> "Settings":
+    def settings(self) -> Settings:
         from trainer.settings import config
 
         state = self.state()
@@ -167,7 +167,7 @@ class Run:
                 self.record(outcome=outcome, detail=str(error).encode(errors="replace").decode())
             raise
 
-    def settings_in(self, path: Path, recipe: str | None) -> "Settings":
+    def settings_in(self, path: Path, recipe: str | None) -> Settings:
         """Format 1's, from config.toml or the export. They must have this hash, if it is known."""
         from trainer.settings import config
 
@@ -184,7 +184,7 @@ class Run:
             raise Damaged(f"The run {self.id} is damaged: {path.name} has other settings.")
         return settings
 
-    def _settings_in_files(self, recipe: str | None) -> "Settings":
+    def _settings_in_files(self, recipe: str | None) -> Settings:
         return first_whole((self.config, self.model), lambda path: self.settings_in(path, recipe))
 
     def _inferred_state(self) -> RunState:

@@ -35,7 +35,7 @@ class Plan:
     interface: Interface
     parent: Run | None = None
     """The run whose last checkpoint this one starts from."""
-    log: "Log | None" = None
+    log: Log | None = None
     # Where the environments step, which changes nothing that is learnt.
     actors: int | None = None
     cluster: str | None = None
@@ -193,7 +193,7 @@ def _inherited(stored: Settings, given: config.Changes) -> config.Changes:
     return config.changes(stored.model_dump(include=task))
 
 
-def _read_log(given: config.Changes) -> "Log | None":
+def _read_log(given: config.Changes) -> Log | None:
     """The log that the settings name, if any. Its path and digest are entered in them."""
     if not given.get("data.path"):
         return None
@@ -212,7 +212,7 @@ def _read_log(given: config.Changes) -> "Log | None":
     return found
 
 
-def _earlier_revisions(given: config.Changes, logged: "Log | None") -> Iterator[Settings]:
+def _earlier_revisions(given: config.Changes, logged: Log | None) -> Iterator[Settings]:
     """What these changes make of each, the newest first."""
     for revision in reversed(range(1, REVISION)):
         with suppress(BadInput):  # they may not be valid in that revision

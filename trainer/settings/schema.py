@@ -287,7 +287,7 @@ class Settings(Record):
         """Whether the run plays `env`, and does not only learn from a log."""
         return not self.data.path or self.data.steps > 0
 
-    def recipe(self) -> "Settings":
+    def recipe(self) -> Settings:
         """The settings that decide how a run learns. The others may change as it goes."""
         changeable: dict[str, Any] = {
             "steps": 1,
@@ -303,7 +303,7 @@ class Settings(Record):
         # Without the defaults, a setting added in a later release changes no hash.
         return digest(self.recipe().model_dump(exclude_defaults=True))[:8]
 
-    def misfits(self, other: "Settings") -> list[str]:
+    def misfits(self, other: Settings) -> list[str]:
         """The differences that keep these settings from continuing `other`'s checkpoint."""
         fixed = ("env:", "full_action_space:", "network.", "optimizer.name:")
         return [line for line in self.differences(other) if line.startswith(fixed)]

@@ -216,8 +216,7 @@ def test_a_policy_that_has_learnt_nothing_is_told_so(tmp_path, scores, counts, e
     result = replace(result, games=[one._replace(action_counts=counts) for one in result.games])
     [random] = random_plays([result]).values()
     found = warnings(result, random)
-    assert len(found) == len(expected)
-    assert all(map(str.endswith, found, expected))
+    assert all(map(str.endswith, found, expected, strict=True))
 
 
 def test_evaluations_during_training_are_drawn():

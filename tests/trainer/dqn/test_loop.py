@@ -3,6 +3,7 @@ import pytest
 
 from pipeline.studies.dqn_ablation_study import SMALL_DQN
 from serving.policy import Policy
+from tests.serving.stock_loader import in_c
 from tests.trainer.parts import TINY, parts_of, play, rounds, same_arrays, settings_of, trained
 from trainer import envs
 from trainer.experience.exploration import Explorer, epsilon
@@ -41,6 +42,9 @@ def test_each_variant_learns_catch_and_runs_in_the_cpp_session(variant, tmp_path
         for _ in range(9):
             observations, reward, *_ = environments.step(policy(observations)[0])
     assert reward.mean() >= 0.8  # random play scores about -0.45
+    [(code, q_values)] = in_c(policy, [observations], tmp_path)
+    assert code == 0, q_values
+    np.testing.assert_allclose(q_values, policy(observations)[1].ravel(), atol=1e-4)
 
 
 def test_schedules_count_agent_steps_however_many_emulators_run():

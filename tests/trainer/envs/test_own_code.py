@@ -61,6 +61,11 @@ def test_an_edit_changes_the_fingerprint_and_what_is_played(shop):
     assert rewards == (6, 30, 400) and len(set(fingerprints)) == 3
 
 
+@pytest.mark.filterwarnings("ignore:.*Overriding environment")
+def test_the_fingerprint_is_the_one_that_was_stored_under_python_3_11(shop):
+    assert envs.fingerprint(envs.describe("shop.py:shop"), TODAY) == "2b1633837d13bf1f"
+
+
 def test_a_worker_plays_an_environment_that_only_a_script_registered(shop):
     worker = (
         "import sys, numpy; from trainer import envs; from serving.contract import TODAY\n"
