@@ -40,9 +40,9 @@ class Pair(NamedTuple):
 
 def try_pair(env: str, seed: int, truth_episodes: int | None = None) -> Pair:
     rng = np.random.default_rng([seed, list(PROBLEMS).index(env)])
-    logged = PROBLEMS[env](rng, rng.choice([0.15, 0.5, 1]))
-    epsilon = rng.choice([0, 0.05, 0.1, 0.3, 0.5])
-    episodes = rng.choice(SIZES) * (10 if env in SHORT else 1)
+    logged = PROBLEMS[env](rng, float(rng.choice([0.15, 0.5, 1])))
+    epsilon = float(rng.choice([0, 0.05, 0.1, 0.3, 0.5]))
+    episodes = int(rng.choice(SIZES)) * (10 if env in SHORT else 1)
     policy = [logged, *(PROBLEMS[env](rng, spread) for spread in (0.15, 0.6, 1.2))][rng.integers(4)]
     log_seed, truth_seed = rng.integers(2**31, size=2)
 

@@ -134,7 +134,7 @@ def _csv_blocks(
             _refuse_unless_blank(path, ragged, separator)
             rows = np.arange(last + 1, last + 1 + len(batch) + len(ragged))
             rows = rows[~np.isin(rows, [row.number for row in ragged])][: len(batch)]
-            last = rows.max(initial=last)
+            last = int(rows.max(initial=last))
             # Files that were joined end to end repeat their header.
             kept = pc.not_equal(batch[str(found["reward"])], header[found["reward"]])
             cells = {name: batch[str(index)].filter(kept) for name, index in found.items()}
