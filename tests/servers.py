@@ -106,6 +106,7 @@ def certificate(folder, name, signed_by=None):
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2"
     arguments = [*command.split(), "-subj", f"/CN={name}", "-out", files[0], "-keyout", files[1]]
     arguments += ["-addext", "subjectAltName=IP:127.0.0.1"]
+    arguments += ["-addext", "keyUsage=digitalSignature,keyCertSign"]
     if signed_by:
         arguments += ["-CA", signed_by[0], "-CAkey", signed_by[1]]
     subprocess.run(arguments, check=True, capture_output=True)

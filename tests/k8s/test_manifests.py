@@ -57,11 +57,12 @@ def test_what_the_api_server_does_not_follow_up_exists(build, overlay):
     """Images, volumes, settings and selectors."""
     objects = build("production") | build(overlay)
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
-    tensorflow = re.search(r"^tensorflow==(\S+)", (ROOT / "requirements.lock").read_text(), re.M)[1]
+    lock = (ROOT / "requirements.lock").read_text()
+    serving = re.search(r"^tensorflow-serving-api==(\S+)", lock, re.M)[1]
     for pod in pods(objects):
         [container] = pod["spec"]["containers"]
         for each in [container, *pod["spec"].get("initContainers", [])]:
-            assert each["image"].endswith((f"/dqn:{version}", f"tensorflow/serving:{tensorflow}"))
+            assert each["image"].endswith((f"/dqn:{version}", f"tensorflow/serving:{serving}"))
         for source in container.get("envFrom", []):
             assert f"ConfigMap/{source['configMapRef']['name']}" in objects
         for volume in pod["spec"]["volumes"]:

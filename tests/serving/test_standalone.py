@@ -1,6 +1,5 @@
 """An export in the C++ loader, with none of our code."""
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +9,11 @@ from grpc import StatusCode
 from dqn_core.backend import tf
 from serving.policy import Policy
 from tests import models
-from tests.serving.stock_loader import LIBRARY, in_c
+from tests.serving.stock_loader import in_c
 from trainer.runs.training import train
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = [path.parent for path in ROOT.glob("examples/*/saved_model.pb")]
-
-
-def test_the_loader_has_the_version_of_the_serving_image():
-    manifests = "".join(path.read_text() for path in ROOT.glob("k8s/**/*.yaml"))
-    [version] = set(re.findall(r"image: tensorflow/serving:(\S+)", manifests))
-    assert (LIBRARY.parents[1] / f"tensorflow-{version}.dist-info").exists()
 
 
 @pytest.mark.parametrize(

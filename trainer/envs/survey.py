@@ -98,8 +98,9 @@ def _key(env: str, arguments: Mapping[str, Any]) -> str:
 
 
 def _stamps(known: Survey) -> list[Any]:
+    """From another working folder, the same code may read other files."""
     states = [path.stat() for path in map(Path, known.data) if path.exists()]
-    return [(state.st_mtime_ns, state.st_size) for state in states]
+    return [(Path.cwd(), state.st_mtime_ns, state.st_size) for state in states]
 
 
 def _look_at(env: str, arguments: dict[str, Any]) -> Survey:

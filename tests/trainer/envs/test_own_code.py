@@ -45,9 +45,9 @@ def shop(tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*Overriding environment")
-def test_an_edit_changes_the_fingerprint_and_what_is_played(shop):
-    def now():
-        with make("shop.py:shop") as environments:
+def test_an_edit_changes_the_fingerprint_and_what_is_played(shop, monkeypatch):
+    def now(name="shop.py:shop"):
+        with make(name) as environments:
             reward = play(environments, 1)[1].reward[0]
         return reward, envs.fingerprint(environments.interface, TODAY)
 
@@ -57,8 +57,11 @@ def test_an_edit_changes_the_fingerprint_and_what_is_played(shop):
     Path("shop_parts/prices.py").write_text("PRICE = 10")
     second = now()
     Path("demand.txt").write_text("40")
-    rewards, fingerprints = zip(first, second, now(), strict=True)
-    assert rewards == (6, 30, 400) and len(set(fingerprints)) == 3
+    third = now()
+    monkeypatch.chdir("shop_parts")
+    Path("demand.txt").write_text("500")
+    rewards, fingerprints = zip(first, second, third, now("shop:Shop-v0"), strict=True)
+    assert rewards == (6, 30, 400, 5000) and len(set(fingerprints)) == 4
 
 
 @pytest.mark.filterwarnings("ignore:.*Overriding environment")
