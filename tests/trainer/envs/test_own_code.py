@@ -38,6 +38,7 @@ gymnasium.register("Shop-v0", Shop)
 def shop(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.delitem(sys.modules, "shop", raising=False)
     Path("shop_parts").mkdir()
     Path("shop_parts/prices.py").write_text("PRICE = 2")
     Path("demand.txt").write_text("3")
