@@ -11,7 +11,9 @@ setup: .venv/installed
 run: setup
 	@$(BIN)/dqn run --demo $(ARGS)
 
+# Hundreds of processes start, and where Python may not write bytecode, each would compile it anew.
 test: lint .tools/serving/installed
+	@$(BIN)/python -m compileall -q dqn dqn_core pipeline serving trainer
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: setup
