@@ -70,6 +70,8 @@ def test_a_schedule_goes_on_with_the_preset_that_its_runs_have(home):
         (2, "CartPole-v1", "cartpole-v1-fast-5aa63a31"),
         (3, "pong", "pong-fast-d1422a67"),
         (3, "CartPole-v1", "cartpole-v1-fast-f90a915d"),
+        (4, "pong", "pong-fast-4be39164"),
+        (4, "CartPole-v1", "cartpole-v1-fast-32ede7bd"),
     ],
 )
 def test_an_earlier_revision_has_the_run_ids_of_its_release(tmp_path, revision, env, run_id):

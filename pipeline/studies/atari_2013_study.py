@@ -22,7 +22,7 @@ from trainer.runs.plan import Plan, plan
 
 RUNS = 1
 # Those that take longest come first, so that the cores finish together.
-GAMES = ("breakout", "seaquest", "pong", "beam_rider", "space_invaders", "enduro", "qbert")
+GAMES = ("pong", "breakout", "seaquest", "space_invaders", "enduro", "beam_rider", "qbert")
 CONDITIONS = named_conditions("nips2013")
 MOST_STEPS, PAPER_STEPS = 2_000_000, 10_000_000
 EPISODES = 30

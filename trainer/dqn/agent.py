@@ -13,6 +13,7 @@ from trainer.dqn.backend import (
     tf,
     time_step_spec,
 )
+from trainer.dqn.whitening import Whitening
 from trainer.networks.backend import keras
 from trainer.networks.head import Target
 from trainer.networks.preprocessing import shifted
@@ -46,6 +47,9 @@ class Agent(DqnAgent):
         rate, fall = settings.optimizer.learning_rate, 1 - settings.settling.rate_share
         self.learning_rate = lambda: rate * (1 - fall * self.decay_progress)
         self.optimizer = _optimizer(settings.optimizer, self.learning_rate)
+        whitened = settings.optimizer.name == "whitened_adam"
+        self.whitening = Whitening(online.trainable_weights if whitened else [])
+        self.optimizer.gradient_transformers = [self.whitening]
         super().__init__(
             time_step_spec(tf.TensorSpec(())),
             BoundedTensorSpec((), tf.int64, 0, online.layout.actions - 1),
@@ -126,7 +130,7 @@ def _optimizer(
 ) -> keras.optimizers.legacy.Optimizer:
     # The legacy optimisers have one fused kernel for each variable.
     legacy = keras.optimizers.legacy
-    if chosen.name == "adam":
+    if chosen.name in ("adam", "whitened_adam"):
         return legacy.Adam(rate, beta_2=chosen.decay, epsilon=chosen.epsilon)
     return legacy.RMSprop(
         rate,

@@ -37,6 +37,7 @@ class Learner:
         self._agent.optimizer._create_all_weights(online.trainable_weights)
         self._train = Compiled(self._train_on)
         self._decay_weights = Compiled(self._shrink_kernels)
+        self._fit_whitening = Compiled(self._agent.whitening.fit)
         self._blend = Compiled(self._blend_into_average)
         self.copy_to_target = copier(online, target)
         self._player = NetworkPlayer(online)
@@ -78,6 +79,8 @@ class Learner:
         self._updates += 1
         if self._settings.optimizer.weight_decay and self._updates % DECAY_PERIOD == 0:
             self._decay_weights()
+        if self._agent.whitening.due(self._updates):
+            self._fit_whitening()
         return update
 
     def track_average(self, step: int) -> None:
@@ -129,6 +132,7 @@ class Learner:
         for slot in optimizer.get_slot_names():
             groups[f"optimizer.{slot}"] = [optimizer.get_slot(weight, slot) for weight in trained]
         groups["optimizer.iterations"] = [optimizer.iterations]
+        groups["optimizer.whitening"] = self._agent.whitening.variables
         return {
             f"{name}.{index}": variable
             for name, variables in groups.items()

@@ -114,7 +114,8 @@ def plan(
         parent = _latest(candidates, settings)
         if not parent:
             log.info(
-                "No earlier run has this environment and network, so this one starts from scratch."
+                "No earlier run has this environment, network and optimiser, "
+                "so this one starts from scratch."
             )
         elif not named and _is_retry(parent, settings):
             named, parent = parent, None

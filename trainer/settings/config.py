@@ -18,6 +18,7 @@ from trainer.settings.schema import REVISION, Settings
 
 PRESETS = ("fast", "nips2013", "nature2015")
 MAX_FILE_BYTES = 1_000_000
+WHITENED = "whitened_adam"
 ENV_ARGS = "conditions.env_args"
 # Tables whose keys are the user's own.
 OPEN_TABLES = (ENV_ARGS, "data.columns")
@@ -85,7 +86,8 @@ def resolve(given: Changes, logged: Interface | None = None) -> Settings:
         raise unknown("preset", name, PRESETS)
 
     revision = validated({"steps": 1, "revision": given.get("revision", REVISION)}).revision
-    values = _preset(name, revision, gymnasium=not atari)
+    unwhitened = str(given.get("optimizer.name", WHITENED)).lower() != WHITENED
+    values = _preset(name, revision, unwhitened=unwhitened, gymnasium=not atari)
     if not atari:
         values |= dict.fromkeys(ATARI_ONLY, 0)
     if logged:

@@ -13,7 +13,7 @@ from serving.contract import Conditions
 from trainer.networks import HEADS, TORSOS
 
 MAX_STEPS = 10**10
-REVISION = 4  # of the presets. The earlier ones stay, so that their runs can be found again.
+REVISION = 5  # of the presets. The earlier ones stay, so that their runs can be found again.
 Word = BeforeValidator(lambda text: text.strip().lower() if isinstance(text, str) else text)
 Width = Annotated[Count, Field(ge=1, le=8192)]
 Span = Annotated[Count, Field(ge=1, le=64)]
@@ -134,8 +134,8 @@ class LearningSettings(Record):
 
 
 class OptimizerSettings(Record):
-    name: Annotated[Literal["adam", "rmsprop", "centred_rmsprop"], Word] = "adam"
-    """`adam`, `rmsprop` or `centred_rmsprop`."""
+    name: Annotated[Literal["adam", "whitened_adam", "rmsprop", "centred_rmsprop"], Word] = "adam"
+    """`adam`, `whitened_adam`, `rmsprop` or `centred_rmsprop`."""
     learning_rate: Real = Field(2.5e-4, gt=0)
     """The step size."""
     weight_decay: Real = Field(0.0, ge=0, le=10)

@@ -22,6 +22,7 @@ TOGETHER |= {"optimizer.weight_decay": 0.01, "exploration.hold": 5, "learning.an
 VARIANTS = {
     "plain": {},
     "together": TOGETHER,
+    "whitened": {"optimizer.name": "whitened_adam"},
     "munchausen": {"learning.munchausen": 0.9},
     "c51": {"network.atoms": 51, "network.value_min": -2, "network.value_max": 2}
     | {"optimizer.learning_rate": 0.02},

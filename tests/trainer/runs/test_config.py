@@ -124,6 +124,8 @@ def test_a_setting_takes_effect_whatever_the_preset_has_beside_it():
 
     assert resolved("network.atoms", 51).network.head_name == "c51"
     assert resolved("learning.loss", "huber").network.head_name == "scalar"
+    assert resolved("optimizer.name", "RMSProp").optimizer.learning_rate == 5e-4
+    assert resolved("optimizer.name", "Whitened_Adam").optimizer.learning_rate == 2e-3
     logged = {"data.path": "log.csv", "revision": 2}, describe("catch")
     assert config.resolve(*logged).learning.anneal_steps
     assert not config.resolve(logged[0] | {"learning.n_step": 2}, logged[1]).learning.anneal_steps

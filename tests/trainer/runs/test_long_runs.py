@@ -49,8 +49,9 @@ def home(twice_trained, tmp_path):
     return shutil.copytree(twice_trained, tmp_path / "home")
 
 
-def test_everything_comes_back_exactly_and_two_resumes_agree(tmp_path):
-    settings, run = settings_of(**SMALL), Run(tmp_path, "a")
+@pytest.mark.parametrize("optimizer", ["adam", "whitened_adam"])
+def test_everything_comes_back_exactly_and_two_resumes_agree(tmp_path, optimizer):
+    settings, run = settings_of(optimizer__name=optimizer, **SMALL), Run(tmp_path, "a")
     parts = play(parts_of(settings, run), 16 * 9 * 6)  # every episode has just ended
     parts.save(Checkpoints(run, slot_bytes=141))
     resumed = [parts_of(settings, run) for _ in range(2)]
