@@ -19,10 +19,10 @@ VARIANTS = {
 # Those that change no export learn together, and each head and torso learns alone.
 TOGETHER = {key: value for variant in VARIANTS.values() for key, value in variant.items()}
 TOGETHER |= {"optimizer.weight_decay": 0.01, "exploration.hold": 5, "learning.anneal_steps": 3000}
+TOGETHER |= {"optimizer.name": "whitened_adam"}
 VARIANTS = {
     "plain": {},
     "together": TOGETHER,
-    "whitened": {"optimizer.name": "whitened_adam"},
     "munchausen": {"learning.munchausen": 0.9},
     "c51": {"network.atoms": 51, "network.value_min": -2, "network.value_max": 2}
     | {"optimizer.learning_rate": 0.02},
