@@ -5,7 +5,7 @@ namespace: dqn
 images:
   - name: dqn
     newName: registry.example.com/dqn
-    newTag: 3.0.0
+    newTag: 3.1.0
 labels:
   - pairs: {app.kubernetes.io/name: dqn}
     includeTemplates: true
