@@ -39,6 +39,7 @@ def test_the_wheel_runs_from_a_folder_with_spaces_and_accents(tmp_path):
     run = venv / "bin/dqn", "run", *options, "--episodes=2", "--no-publish", "--json"
     advice = f"pip install --no-deps tf-agents=={version('tf-agents')}"
     assert call(*run, status=2).stderr.endswith(f"Training needs TF-Agents: {advice}\n")
+    assert not (folder / "artifacts/runs").exists()
     assert advice in (ROOT / "README.md").read_text()
     call(uv, *advice.split(), "--python", venv)
 

@@ -14,4 +14,4 @@ configMapGenerator:
     files: [monitoring.config]
   # What each night trains. Overlays change it with `behavior: merge`.
   - name: dqn-nightly
-    literals: [GAME=pong, PRESET=fast, STEPS=500000, EPISODES=100]
+    literals: [GAME=pong, PRESET=fast, STEPS=400000, EPISODES=100]

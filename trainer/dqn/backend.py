@@ -1,13 +1,9 @@
 """TF-Agents, without its banners."""
 
-from importlib.util import find_spec
-
 from dqn_core.backend import silenced, tf
-from dqn_core.errors import BadInput
+from trainer.dqn import require_tf_agents
 
-# It cannot be a dependency, since its own requirements do not install: see pyproject.toml.
-if not find_spec("tf_agents"):
-    raise BadInput("Training needs TF-Agents: pip install --no-deps tf-agents==0.19.0")
+require_tf_agents()
 
 with silenced():
     from tf_agents.agents.dqn.dqn_agent import DqnAgent

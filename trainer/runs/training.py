@@ -11,6 +11,7 @@ from dqn_core.files import first_whole, home_dir, remove, write_whole
 from dqn_core.progress import Progress, log, silent
 from dqn_core.records import NewerFormat
 from serving.contract import verify_model
+from trainer.dqn import require_tf_agents
 from trainer.runs.folder import Run
 from trainer.runs.metrics import Callback
 from trainer.runs.plan import Plan, check, plan
@@ -58,6 +59,8 @@ def export_run(run_id: str, *, home: Path | str | None = None) -> Trained:
 def opened(planned: Plan) -> Iterator[None]:
     """Lock the run and mark it as running. The caller records how it finished."""
     run, settings = planned.run, planned.settings
+    if not run.exists():  # a refusal must not leave a failed run behind
+        require_tf_agents()
     with run.locked():
         check(planned)  # another process may have come between the plan and the lock
         text = config.dump(settings)

@@ -5,7 +5,7 @@ resources: [../../base]
 configMapGenerator:
   - name: dqn-nightly
     behavior: merge
-    literals: [GAME=pong, STEPS=500000]
+    literals: [GAME=pong, STEPS=400000]
 # The volume comes from the default storage class. If that has no ReadWriteMany, name another:
 # patches:
 #   - target: {kind: PersistentVolumeClaim}
